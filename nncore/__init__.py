@@ -1,0 +1,1 @@
+"""The engine of thetapipe: a plain library that never imports Prefect."""

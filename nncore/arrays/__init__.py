@@ -1,0 +1,1 @@
+"""Row-chunked Dask arrays: the only place that computes a graph."""

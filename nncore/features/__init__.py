@@ -1,0 +1,1 @@
+"""The column profile, and Arrow batches to numeric blocks."""

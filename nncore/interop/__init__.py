@@ -1,0 +1,1 @@
+"""Models in and out: scikit-learn, ONNX, .mat and .npz."""

@@ -1,0 +1,1 @@
+"""Θ, forward and back propagation, targets and cost."""

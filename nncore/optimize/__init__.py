@@ -1,0 +1,1 @@
+"""L-BFGS, the minibatch methods and stopping."""

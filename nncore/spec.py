@@ -1,0 +1,207 @@
+"""Every setting, once: the source of the YAML keys, the command's options, the run form and the reference.
+
+No field is `X | None`, which the Prefect UI draws badly. An empty text, an empty list or `auto` means
+that thetapipe chooses.
+"""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from nncore.errors import nearest
+
+Role = Literal["number", "category", "text", "date", "vector", "ignore"]
+
+
+def _listed(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _shapes(value: Any) -> Any:
+    """Read 64, "256,64" or [256, 64] as one network, and a list of lists or of texts as candidates."""
+    items = _listed(value)
+    if items and all(isinstance(item, int) for item in items):
+        items = [items]
+    shapes = [item.split(",") if isinstance(item, str) else list(_listed(item)) for item in items]
+    return [[] if shape in ([0], ["0"]) else shape for shape in shapes]
+
+
+Names = Annotated[list[str], BeforeValidator(_listed)]
+Penalty = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+Penalties = Annotated[list[Penalty], BeforeValidator(_listed)]
+Shapes = Annotated[list[list[Annotated[int, Field(gt=0)]]], BeforeValidator(_shapes)]
+
+
+class Settings(BaseModel):
+    """Immutable settings in which a misspelt key is an error that suggests the right one."""
+
+    model_config = ConfigDict(
+        frozen=True,
+        extra="forbid",
+        populate_by_name=True,
+        serialize_by_alias=True,
+        coerce_numbers_to_str=True,
+        defer_build=True,
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        keys = [field.alias or name for name, field in cls.model_fields.items()]
+        for key in given:
+            if key not in keys and key not in cls.model_fields:
+                raise ValueError(f"{key!r} is not a setting. {nearest(str(key), keys)}")
+        return {key: value for key, value in given.items() if value is not None}
+
+
+class Reading(Settings):
+    """What cannot always be told from a file."""
+
+    format: Literal["auto", "parquet", "csv", "jsonl", "libsvm"] = Field(
+        "auto", description="The file format. By default it is told from each file."
+    )
+    separator: str = Field("", description="The character between CSV fields. By default it is detected.")
+    header: Literal["auto", "yes", "no"] = Field(
+        "auto", description="Whether the first CSV row names the columns."
+    )
+    decimal: Literal["auto", ".", ","] = Field("auto", description="The decimal mark of numbers in text.")
+    date_format: str = Field("", description="How dates are written, such as %d/%m/%Y, if it is ambiguous.")
+    encoding: str = Field("utf-8", description="The encoding of text files.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _yaml_booleans(cls, given: Any) -> Any:
+        """YAML reads a bare yes or no as a boolean."""
+        if isinstance(given, dict) and isinstance(given.get("header"), bool):
+            return given | {"header": "yes" if given["header"] else "no"}
+        return given
+
+
+class Input(Settings):
+    """Where a stage finds its rows."""
+
+    data: Names = Field([], description="Files, folders, globs or URLs.")
+    rejects: float = Field(
+        0,
+        ge=0,
+        le=1,
+        description="The share of rows that may be set aside as bad. With 0, one stops the run.",
+    )
+
+
+class Train(Input):
+    """What to learn, and how."""
+
+    label: str = Field("", description="The column to predict. LIBSVM files need none.")
+    id: str = Field("", description="The column that identifies a row. It is never a feature.")
+    ignore: Names = Field([], description="Columns that are not features.")
+    text: Names = Field([], description="Columns of free text.")
+    roles: dict[str, Role] = Field({}, description="Roles that overrule the detected ones, by column.")
+    weight: str = Field("", description="A column of row weights: 2 counts a row twice, 0 drops it.")
+    class_weight: Literal["none", "balanced"] | dict[str, Annotated[float, Field(gt=0)]] = Field(
+        "none", description="Weights by class, or 'balanced' to give every class the same total."
+    )
+    time: str = Field("", description="A time column. The newest rows are then the holdout.")
+    hidden: Shapes = Field(
+        [],
+        description="Units in each hidden layer, such as 256,64; 0 is the logistic unit. "
+        "Several lists are searched. By default it follows the data's shape.",
+    )
+    lam: Penalties = Field(
+        [],
+        alias="lambda",
+        title="Lambda",
+        description="The penalty λ. Several are searched. By default the validation rows choose it.",
+    )
+    optimizer: Literal["auto", "lbfgs", "adam", "gd"] = Field("auto", description="How Θ is found.")
+    steps: int = Field(0, ge=0, description="The most iterations or epochs. With 0, thetapipe chooses.")
+    learning_rate: float = Field(
+        0, ge=0, description="The step size of adam and gd. With 0, thetapipe chooses."
+    )
+    seed: int = Field(0, ge=0, description="The seed of the first Θ and of the order of rows.")
+    activation: Literal["sigmoid", "tanh", "relu"] = Field("sigmoid", description="The hidden units.")
+    output: Literal["sigmoid", "softmax"] = Field(
+        "sigmoid", description="The output units of 3 or more classes."
+    )
+    precision: Literal["float32", "float64"] = Field("float32", description="The type of Θ and the features.")
+    scaling: bool = Field(True, description="Scale numbers and give them knots. Off, they enter as they are.")
+    validation: bool = Field(True, description="Hold rows out, for validation and the gate. Off, all train.")
+    early_stopping: bool = Field(True, description="Stop when validation stops improving; keep the best Θ.")
+    threshold: Literal["f1", "accuracy", "balanced_accuracy"] | Annotated[float, Field(gt=0, lt=1)] = Field(
+        0.5,
+        description="For two classes and multilabel: the probability that means yes, or a metric to choose it by.",
+    )
+    warm_start: str = Field("", description="A version to go on from: a number, or 'champion'.")
+    time_limit: float = Field(
+        0, ge=0, description="Seconds after which the best model so far is kept. 0 is no limit."
+    )
+
+
+class Gate(Settings):
+    """Floors that a challenger must meet on the holdout, besides matching the champion."""
+
+    min_accuracy: float = Field(0, ge=0, le=1, description="The lowest accuracy that may be promoted.")
+    min_auc: float = Field(0, ge=0, le=1, description="The lowest AUC that may be promoted.")
+    max_log_loss: float = Field(
+        0, ge=0, description="The highest log loss that may be promoted. 0 is no limit."
+    )
+
+
+class Score(Input):
+    """What to score, and where the scores go."""
+
+    out: str = Field("", description="The folder or URL of the scores.")
+    keep: Names = Field([], description="Input columns to copy into the scores.")
+    raw: bool = Field(False, description="Also write the raw outputs h_Θ(x).")
+    rescore: bool = Field(
+        True, description="Score everything again when the model changes. Off, old scores stay."
+    )
+    drift: Literal["warn", "block"] = Field(
+        "warn", description="What drift does: warn, or hold the scores back."
+    )
+
+
+class Evaluate(Input):
+    """Labelled rows to judge a version on."""
+
+    label: str = Field("", description="The column of true labels. By default, the one that was trained on.")
+    lam: Penalties = Field(
+        [],
+        alias="lambda",
+        title="Lambda",
+        max_length=1,
+        description="The λ of the cost. By default the version's.",
+    )
+    importance: bool = Field(False, description="Add the permutation importance of each source column.")
+    learning_curve: bool = Field(
+        False, description="Add a learning curve, by training on growing shares of the rows."
+    )
+
+
+class Schedule(Settings):
+    """When each deployment runs: a cron expression, or an interval such as 15m, 6h or 1d."""
+
+    train: str = Field("", description="When to train.")
+    score: str = Field("", description="When to score.")
+    evaluate: str = Field("", description="When to evaluate.")
+    pipeline: str = Field("", description="When to train and then score.")
+    timezone: str = Field("UTC", description="The time zone of the schedules, such as Europe/Paris.")
+
+
+class Pipeline(Settings):
+    """A whole job. Each stage reads its own section and the settings at the top."""
+
+    name: str = Field("", description="The name of the deployments. By default, the file's.")
+    model: str = Field(description="The registry: a folder or URL. Add @7 to score or evaluate that version.")
+    train: Train = Field(default_factory=Train)
+    gate: Gate = Field(default_factory=Gate)
+    score: Score = Field(default_factory=Score)
+    evaluate: Evaluate = Field(default_factory=Evaluate)
+    schedule: Schedule = Field(default_factory=Schedule)
+    reading: Reading = Field(default_factory=Reading)
+    memory: str = Field("", description="The memory budget, such as 4GB. By default, half of the machine's.")
+    scheduler: str = Field(
+        "", description="A Dask scheduler, such as tcp://host:8786. By default, local threads."
+    )

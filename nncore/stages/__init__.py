@@ -1,0 +1,1 @@
+"""What the tasks call: prepare, train, evaluate, gate, score."""

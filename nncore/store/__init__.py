@@ -1,0 +1,1 @@
+"""Atomic writes, the Θ file format, the registry and score output."""

@@ -1,0 +1,27 @@
+"""Settings and fixtures that every test shares."""
+
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+# Before anything imports Prefect or botocore: no telemetry, no cloud metadata, no server of the user's.
+os.environ.update(
+    DO_NOT_TRACK="1",
+    PREFECT_SERVER_ANALYTICS_ENABLED="false",
+    PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY="false",
+    AWS_EC2_METADATA_DISABLED="true",
+)
+os.environ.pop("PREFECT_API_URL", None)
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def public_data():
+    """The folder of public data sets that THETAPIPE_TEST_DATA names."""
+    if not os.environ.get("THETAPIPE_TEST_DATA"):
+        pytest.skip("THETAPIPE_TEST_DATA does not name the folder of public data sets")
+    return Path(os.environ["THETAPIPE_TEST_DATA"])
