@@ -1,0 +1,5 @@
+"""`python -m thetapipe` is the command."""
+
+from thetapipe.cli import main
+
+main()

@@ -1,0 +1,92 @@
+"""The pipeline file: YAML, read so that nothing is lost or guessed, and every mistake has its line."""
+
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from nncore.errors import MAX_PIPELINE_BYTES, UserError
+from nncore.spec import Pipeline
+from thetapipe.schedules import check_schedule
+from thetapipe.settings import Key, anchored, validate
+
+_MAX_DEPTH = 8
+_MAX_VALUES = MAX_PIPELINE_BYTES // 2  # As many as fit in a file without aliases.
+_REMEDIES = {
+    "'\\t'": "Indent with spaces, not tabs.",
+    "alias": 'A value that starts with * needs quotes, as in "*/15 * * * *" or "*.csv".',
+    "escape": "Put a value that holds a backslash in single quotes.",
+    "single document": "Keep one pipeline in a file.",
+    "": "Check the indentation, and put quotes around a value that holds punctuation.",
+}
+
+
+def load_pipeline(path: str | os.PathLike[str]) -> Pipeline:
+    """Read a pipeline file. Its relative paths start at its own folder."""
+    file = Path(path)
+    lines: dict[Key, int] = {}
+
+    def place(key: Key) -> str:
+        known = max((key[:n] for n in range(len(key) + 1) if key[:n] in lines), key=len)
+        name = ".".join(part for part in known or key if isinstance(part, str))
+        return f"{file}, line {lines[known]}" + (f", {name}" if name else "")
+
+    def plain(node: yaml.Node, key: Key, line: int) -> Any:
+        lines[key] = line
+        if len(lines) > _MAX_VALUES or len(key) > _MAX_DEPTH:
+            raise UserError(f"{place(key[:2])}: too many nested values. Write them out without aliases.")
+        if node.tag.removeprefix("tag:yaml.org,2002:") not in ("str", "seq", "map"):
+            raise UserError(f"{place(key)}: tags such as {node.tag} are not read. Give a plain value.")
+        if isinstance(node, yaml.ScalarNode):
+            return _scalar(node)
+        if isinstance(node, yaml.SequenceNode):
+            return [plain(item, (*key, i), item.start_mark.line + 1) for i, item in enumerate(node.value)]
+        mapping = {}
+        for name, value in node.value:
+            at = name.start_mark.line + 1
+            if not isinstance(name, yaml.ScalarNode):
+                raise UserError(f"{file}, line {at}: a key must be a name. {_REMEDIES['']}")
+            if name.value in mapping:
+                raise UserError(f"{place((*key, name.value))}: it is given again on line {at}. Keep one.")
+            mapping[name.value] = plain(value, (*key, name.value), at)
+        return mapping
+
+    job = validate(plain(_compose(file), (), 1), place)
+    check_schedule(job.schedule, lambda name: place(("schedule", name)))
+    return anchored(job.model_copy(update={"name": job.name or file.stem}), file.absolute().parent)
+
+
+def _scalar(node: yaml.ScalarNode) -> str | int | None:
+    """A value as it was typed. The setting decides what `no`, `010` or `1.10` means; YAML does not."""
+    text: str = node.value
+    if node.style:
+        return text
+    if text in ("", "~", "null"):
+        return None
+    return int(text) if re.fullmatch(r"0|[1-9][0-9]{0,17}", text) else text
+
+
+def _compose(file: Path) -> yaml.Node:
+    try:
+        with file.open("rb") as stream:
+            content = stream.read(MAX_PIPELINE_BYTES + 1)
+    except OSError as error:
+        raise UserError(f"{file}: {error.strerror}. `thetapipe init` writes a pipeline file.") from None
+    if len(content) > MAX_PIPELINE_BYTES:
+        raise UserError(f"{file} is over {MAX_PIPELINE_BYTES // 1024} KiB. Give the pipeline file, not data.")
+    try:
+        root: yaml.Node | None = yaml.compose(content, Loader=yaml.BaseLoader)
+    except yaml.MarkedYAMLError as error:
+        cause = ", ".join(filter(None, [error.context, error.problem]))
+        remedy = next(remedy for sign, remedy in _REMEDIES.items() if sign in cause)
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise UserError(f"{file}, line {line}: {cause}. {remedy}") from None
+    except yaml.reader.ReaderError as error:
+        raise UserError(f"{file}, position {error.position}: this is not text. Save it as UTF-8.") from None
+    except RecursionError:
+        raise UserError(f"{file}: the values are nested too deeply to be settings.") from None
+    if root is None:
+        raise UserError(f"{file} is empty. `thetapipe init` writes a pipeline file.")
+    return root

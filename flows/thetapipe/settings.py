@@ -1,0 +1,80 @@
+"""Settings as users give them, made into a job: validated, with paths anchored and mistakes explained."""
+
+import glob
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from nncore.errors import UserError, nearest
+from nncore.spec import Pipeline
+
+Key = tuple[str | int, ...]
+"""The way to one value, such as ("train", "hidden", 0)."""
+
+_EXPECTED = {
+    "missing": "it is required",
+    "model_type": "expected settings, one `key: value` on each indented line",
+    "string_type": "expected one value",
+}
+
+
+def validate(given: Any, place: Callable[[Key], str]) -> Pipeline:
+    """The job, or one error with a line for each mistake. `place` says where a key was given."""
+    try:
+        return Pipeline.model_validate(given)
+    except ValidationError as error:
+        causes: dict[str, list[str]] = {}
+        for detail in error.errors():
+            key, cause = _explain(detail)
+            causes.setdefault(place(key), []).append(cause)
+        lines = [f"{where}: {'; or '.join(dict.fromkeys(found))}" for where, found in causes.items()]
+        raise UserError("\n".join(lines[:20])) from None
+
+
+def _explain(detail: ErrorDetails) -> tuple[Key, str]:
+    key, value = detail["loc"], detail["input"]
+    cause = _EXPECTED.get(detail["type"], detail["msg"].removeprefix("Value error, "))
+    cause = cause.replace("Input should be", "expected").split(", unable to")[0]
+    if detail["type"] == "value_error" and isinstance(value, dict):
+        for name in value:
+            if cause.startswith(repr(name)):
+                return (*key, name), _misplaced(name) or cause
+    if isinstance(value, dict | list):
+        return key, cause
+    cause += f", not {str(value)[:60]!r}"
+    if detail["type"] == "literal_error":
+        hint = nearest(str(value), detail["ctx"]["expected"].split("'")[1::2])
+        cause += f". {hint}" if hint.endswith("?") else ""
+    return key, cause
+
+
+def _misplaced(name: str) -> str:
+    """Where a real setting belongs, when it stands in another section."""
+    homes = ["at the top"] if name in Pipeline.model_fields else []
+    for section, field in Pipeline.model_fields.items():
+        inner = getattr(field.annotation, "model_fields", {})
+        if name in [setting.alias or key for key, setting in inner.items()]:
+            homes.append(f"under `{section}:`")
+    return f"{name!r} is not a setting here. It belongs {' or '.join(homes)}." if homes else ""
+
+
+def anchored(job: Pipeline, folder: Path) -> Pipeline:
+    """The job with its relative paths started at `folder`, so that it means the same anywhere."""
+
+    def path(text: str, start: str = str(folder)) -> str:
+        if not text or "://" in text:
+            return text
+        return os.path.normpath(os.path.join(start, os.path.expanduser(text)))
+
+    def pattern(text: str) -> str:
+        return path(text, glob.escape(str(folder))) if glob.has_magic(text) else path(text)
+
+    given = job.model_dump()
+    given["model"], given["score"]["out"] = path(job.model), path(job.score.out)
+    for section in ("train", "score", "evaluate"):
+        given[section]["data"] = [pattern(text) for text in given[section]["data"]]
+    return Pipeline.model_validate(given)

@@ -1,0 +1,69 @@
+"""What a stage did, in a few plain sentences. The terminal, the run's log and the report all use them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+Result = dict[str, Any]
+"""What a stage returns, and `--json` prints."""
+
+
+def sentences(stage: str, result: Result) -> list[str]:
+    """The outcome of `train`, `evaluate` or `score`; the first sentence is its headline."""
+    if "skipped" in result:
+        return [result["skipped"]]
+    lines = {"train": _trained, "evaluate": _evaluated, "score": _scored}[stage](result)
+    if rejects := (result.get("rejects") or {}).get("count"):
+        folder = result["rejects"].get("folder")
+        lines.append(f"Set aside as bad: {count(rejects, 'row')}" + (f", in {folder}." if folder else "."))
+    return lines
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}" + ("" if number == 1 else "s")
+
+
+def shape(layers: list[int]) -> str:
+    return "-".join(map(str, layers))
+
+
+def measures(metrics: Mapping[str, Any]) -> dict[str, str]:
+    """The figures that judge a model, ready to show."""
+    formats = {"accuracy": ".2%", "log_loss": ".4f", "auc": ".4f", "cost": ".6f"}
+    names = {"accuracy": "accuracy", "log_loss": "log loss", "auc": "AUC", "cost": "cost"}
+    return {names[k]: format(metrics[k], spec) for k, spec in formats.items() if metrics.get(k) is not None}
+
+
+def _listed(metrics: Mapping[str, Any]) -> str:
+    return ", ".join(f"{name} {value}" for name, value in measures(metrics).items())
+
+
+def _trained(result: Result) -> list[str]:
+    version = result["version"]
+    if result.get("unchanged"):
+        return [f"The data and settings are those of version {version}, so nothing was trained."]
+    network = f"Version {version}: a {shape(result['layers'])} network"
+    if "imported_from" in result:
+        return [f"{network}, imported from {result['imported_from']}."]
+    lines = [f"{network}, trained on {count(result['rows'], 'row')} in {result['seconds']:.1f} s."]
+    if metrics := result.get("metrics"):
+        lines.append(f"On {count(metrics['rows'], result['metrics_on'] + ' row')}: {_listed(metrics)}.")
+    gate = result["gate"]
+    if result.get("promoted", gate["passed"] or gate["champion"] is None):
+        return [*lines, f"Promoted to champion. {gate['reason']}"]
+    return [*lines, f"Not promoted: version {gate['champion']} stays champion. {gate['reason']}"]
+
+
+def _evaluated(result: Result) -> list[str]:
+    return [f"Version {result['version']} on {count(result['rows'], 'row')}: {_listed(result)}."]
+
+
+def _scored(result: Result) -> list[str]:
+    rows, files = count(result["rows"], "row"), count(result["files_scored"], "file")
+    lines = [f"Scored {rows} of {files} with version {result['version']}, into {result['out']}."]
+    if not result["files_scored"]:
+        lines = [f"Nothing new to score into {result['out']}."]
+    if result["files_skipped"]:
+        lines.append(f"Already scored: {count(result['files_skipped'], 'file')}.")
+    if result["files_scored"] and not result["published"]:
+        lines.append("The scores were held back, not published.")
+    return lines

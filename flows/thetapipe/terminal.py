@@ -1,0 +1,63 @@
+"""The terminal: results on standard output, progress and warnings on standard error."""
+
+import re
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar
+
+from pydantic_core import to_json
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.text import Text
+
+from nncore.stages.run import Run
+
+T = TypeVar("T")
+
+_errors = Console(stderr=True, soft_wrap=True)
+
+
+def inert(value: object) -> str:
+    """Text that cannot steer a terminal: control characters are spelt out."""
+    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], str(value))
+
+
+def say(*lines: str) -> None:
+    print("\n".join(map(inert, lines)), flush=True)
+
+
+def note(label: str, message: object, colour: str = "yellow") -> None:
+    _errors.print(Text.assemble((f"{label}: ", f"bold {colour}"), inert(message)))
+
+
+def say_json(result: Any) -> None:
+    sys.stdout.buffer.write(to_json(result, inf_nan_mode="null") + b"\n")
+
+
+def say_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Aligned columns that are never cut short, so that they can be searched and piped."""
+    cells = [[inert(cell).replace("\n", "\\n") for cell in row] for row in (header, *rows)]
+    widths = [min(40, max(map(len, column))) for column in zip(*cells, strict=True)]
+    say(*("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells))
+
+
+class TerminalRun(Run):
+    """A run that someone watches: one bar, for the stage in hand."""
+
+    def __init__(self) -> None:
+        words = [TextColumn(f"{{task.fields[{name}]}}", markup=False) for name in ("name", "detail")]
+        columns = (words[0], BarColumn(), TimeElapsedColumn(), words[1])
+        self.bar = Progress(*columns, console=_errors, transient=True, disable=not _errors.is_terminal)
+        self._task = self.bar.add_task("", total=None, name="", detail="")
+
+    def stage(self, name: str, work: Callable[[], T], detail: str = "") -> T:
+        self.bar.update(self._task, name=name, detail=inert(detail))
+        return work()
+
+    def progress(self, name: str, done: float, total: float, detail: str = "") -> None:
+        # A bar that reaches its total stops its clock, and this one serves the next stage too.
+        share = min(done / total, 0.999) if total else 0
+        self.bar.update(self._task, completed=share, total=1, name=name, detail=inert(detail))
+
+    def warn(self, message: str) -> None:
+        note("warning", message)
