@@ -1,0 +1,67 @@
+"""Some rows, encoded."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from nncore.network.sparse import Sparse
+from nncore.network.theta import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """Rows of x, with their targets. The inputs of the network are the dense features, then the sparse."""
+
+    #: rows × dense features, in either memory order.
+    dense: Array
+    sparse: Sparse | None = None
+    #: A class code for each row, or the rows × K matrix y itself.
+    labels: Array | None = None
+    #: None counts every row once.
+    weights: Array | None = None
+
+    def __len__(self) -> int:
+        return len(self.dense)
+
+    @property
+    def m(self) -> float:
+        """The number of rows, or with weights their sum."""
+        return float(len(self) if self.weights is None else self.weights.sum(dtype=np.float64))
+
+    @property
+    def nbytes(self) -> int:
+        parts = (self.dense, self.sparse, self.labels, self.weights)
+        return sum(part.nbytes for part in parts if part is not None)
+
+    def __getitem__(self, rows: slice | Array) -> Self:
+        """A view of a range of rows, or a copy of the rows with these numbers."""
+        sparse, labels, weights = self.sparse, self.labels, self.weights
+        return type(self)(
+            self.dense[rows],
+            None if sparse is None else sparse[rows],
+            None if labels is None else labels[rows],
+            None if weights is None else weights[rows],
+        )
+
+    def tiles(self, rows: int) -> Iterator[Self]:
+        return (self[start : start + rows] for start in range(0, len(self), rows))
+
+    def labelled(self, labels: Array, weights: Array | None = None) -> Self:
+        return replace(
+            self, labels=labels, weights=None if weights is None else weights.astype(self.dense.dtype)
+        )
+
+    @classmethod
+    def join(cls, blocks: Sequence[Self]) -> Self:
+        """The rows of all these blocks, in order."""
+        sparse = [block.sparse for block in blocks if block.sparse is not None]
+        labels = [block.labels for block in blocks if block.labels is not None]
+        weights = [block.weights for block in blocks if block.weights is not None]
+        return cls(
+            np.concatenate([block.dense for block in blocks]),
+            Sparse.join(sparse) if sparse else None,
+            np.concatenate(labels) if labels else None,
+            np.concatenate(weights) if weights else None,
+        )
