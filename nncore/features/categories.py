@@ -1,0 +1,54 @@
+"""Categories, and lists of them: each value selects one input."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+
+from nncore.features.buffers import list_parts, strings
+from nncore.features.columns import Want
+from nncore.features.feature import Encoded, Feature
+from nncore.features.tally import Counts, histogram, sampled
+from nncore.features.vocabulary import Frequencies, looked_up, positions
+from nncore.network.sparse import Sparse
+from nncore.network.theta import Array
+
+UNSEEN, MISSING, FIRST_VALUE = range(3)
+ALWAYS_KEPT, MOST_KEPT, RARE = 64, 200_000, 3
+
+
+@dataclass(frozen=True, eq=False)
+class Categories(Feature):
+    """Input 0 pools the rare and the unseen values, input 1 is missing, and the others are `values`."""
+
+    values: list[str]
+
+    @classmethod
+    def fitted(cls, want: Want, frequencies: Frequencies) -> Self:
+        common = frequencies.settled()
+        kept = min(max(ALWAYS_KEPT, int(np.count_nonzero(common.weights >= RARE))), MOST_KEPT)
+        return cls(want, common.values[:kept].to_pylist())
+
+    @property
+    def sparse_width(self) -> int:
+        return FIRST_VALUE + len(self.values)
+
+    @cached_property
+    def _vocabulary(self) -> pa.Array:
+        return strings(self.values)
+
+    def encode(self, column: pa.Array, dense: Array) -> Encoded:
+        start, items = list_parts(column) if self.want.kind == "labels" else (None, column)
+        found = positions(items.dictionary, self._vocabulary)
+        codes = looked_up(items, np.where(found < 0, UNSEEN, found + FIRST_VALUE), MISSING)
+        unseen = min(int(np.count_nonzero(codes == UNSEEN)), len(column))
+        counts = Counts(histogram(sampled(codes)), column.null_count, unseen)
+        if start is None:
+            return Encoded(counts, (codes,))
+        return Encoded(counts, rows=Sparse(start, codes, np.ones(len(codes), dense.dtype)))
+
+    def grown(self, fresh: Self) -> Self:
+        found = positions(fresh._vocabulary, self._vocabulary)
+        return replace(self, values=self.values + [fresh.values[k] for k in np.flatnonzero(found < 0)])

@@ -1,0 +1,56 @@
+"""Dates and times: a trend, and the parts of the calendar."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+
+from nncore.features.buffers import to_numpy, valid
+from nncore.features.columns import Want
+from nncore.features.feature import Encoded, Feature
+from nncore.features.sketch import Sketch
+from nncore.features.tally import NO_BINS, Counts
+from nncore.network.theta import Array
+
+HOUR = 3600 * 10**6
+DAY = 24 * HOUR
+#: The number of inputs of each part: month, day of the month, weekday and hour.
+PARTS = (12, 31, 7, 24)
+
+
+@dataclass(frozen=True, eq=False)
+class Dates(Feature):
+    """The dense input runs from -1 at `first` to 1 at `last`, and stays there for later dates.
+
+    The sparse inputs are the parts of the calendar, then a flag for a missing date.
+    """
+
+    #: Microseconds since 1970.
+    first: float
+    last: float
+
+    @classmethod
+    def fitted(cls, want: Want, sketch: Sketch) -> Self:
+        first, last = sketch.quantile(0.005), sketch.quantile(0.995)
+        return cls(want, first, max(last, first + 1e6))
+
+    @property
+    def dense_width(self) -> int:
+        return 1
+
+    @property
+    def sparse_width(self) -> int:
+        return sum(PARTS) + 1
+
+    def encode(self, column: pa.Array, dense: Array) -> Encoded:
+        there, time = valid(column), to_numpy(column, 0)
+        dense[:, 0] = there * np.clip((time - self.first) * (2 / (self.last - self.first)) - 1, -1, 1)
+        days = time // DAY
+        months = days.astype("datetime64[D]").astype("datetime64[M]")
+        day = days - months.astype("datetime64[D]").astype(np.int64)
+        parts = months.astype(np.int64) % 12, day, (days + 3) % 7, time // HOUR % 24
+        codes = [np.where(there, part + sum(PARTS[:k]), -1) for k, part in enumerate(parts)]
+        codes[0][~there] = sum(PARTS)
+        # New data has new dates, which is no drift.
+        return Encoded(Counts(NO_BINS, column.null_count), tuple(codes))

@@ -1,0 +1,172 @@
+"""The one encoder: Arrow columns, matched by name, to Blocks."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from nncore.errors import MAX_FEATURES, UserError
+from nncore.features.assemble import Knots, assemble, side_by_side
+from nncore.features.categories import Categories
+from nncore.features.columns import Columns, Want
+from nncore.features.dates import Dates
+from nncore.features.feature import Feature
+from nncore.features.indexed import Indexed
+from nncore.features.numbers import Numbers
+from nncore.features.profile import Profile
+from nncore.features.tally import Tally
+from nncore.features.text import Words
+from nncore.network.block import Block
+from nncore.network.sparse import Sparse
+from nncore.network.theta import Array
+
+FEATURES: dict[str, type[Feature]] = {
+    "number": Numbers,
+    "vector": Numbers,
+    "category": Categories,
+    "labels": Categories,
+    "date": Dates,
+    "text": Words,
+    "sparse": Indexed,
+}
+MOST_KNOTS, ALL_KNOTS, ROWS_PER_KNOT = 48, 400, 100
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """A batch, encoded but for its knots, which take more room and are worked out a few rows at a time."""
+
+    dense: Array
+    knots: Knots
+    codes: Array
+    lists: list[Sparse]
+    tally: Tally
+
+    def block(self, rows: slice) -> Block:
+        dense, parts = self.dense[rows], [part[rows] for part in self.lists]
+        if len(self.knots.column) or len(self.codes):
+            parts.insert(0, assemble(dense, self.knots, self.codes[:, rows]))
+        return Block(dense, side_by_side(parts, len(dense)) if parts else None)
+
+    def tiles(self, rows: int) -> Iterator[Block]:
+        return (self.block(slice(start, start + rows)) for start in range(0, len(self.dense), rows))
+
+    def whole(self) -> Block:
+        return self.block(slice(0, len(self.dense)))
+
+
+@dataclass(frozen=True, eq=False)
+class Encoder:
+    """The network's inputs are the dense ones of each feature in turn, then the sparse ones of each."""
+
+    features: tuple[Feature, ...]
+    dtype: str = "float32"
+
+    @classmethod
+    def fitted(
+        cls, profile: Profile, wants: Sequence[Want], dtype: str, *, scaling: bool, knots: bool
+    ) -> Self:
+        sketches = [profile.columns[want] for want in wants if FEATURES[want.kind] is Numbers]
+        varied = sum(np.count_nonzero(np.count_nonzero(sketch.mass, axis=1) > 2) for sketch in sketches)
+        most = int(min(MOST_KNOTS, ALL_KNOTS // max(varied, 1), profile.m // ROWS_PER_KNOT)) if knots else 0
+        features = [_fitted(want, profile.columns[want], scaling, most if most >= 4 else 0) for want in wants]
+        # Narrow features first: the optimizer tracks the curvature of as many leading inputs as it can.
+        encoder = cls(tuple(sorted(features, key=lambda f: 0 if f.dense_width else f.sparse_width)), dtype)
+        if encoder.width > MAX_FEATURES:
+            raise UserError(
+                f"The columns make {encoder.width:,} features; the limit is {MAX_FEATURES:,}. Ignore some."
+            )
+        return encoder
+
+    @property
+    def wants(self) -> list[Want]:
+        return [feature.want for feature in self.features]
+
+    @cached_property
+    def dense_width(self) -> int:
+        return sum(feature.dense_width for feature in self.features)
+
+    @property
+    def width(self) -> int:
+        return self.dense_width + sum(feature.sparse_width for feature in self.features)
+
+    @cached_property
+    def places(self) -> list[tuple[slice, slice]]:
+        """Where each feature's dense inputs lie among the dense, and its sparse inputs among the sparse."""
+        places, dense, sparse = [], slice(0, 0), slice(0, 0)
+        for feature in self.features:
+            dense = slice(dense.stop, dense.stop + feature.dense_width)
+            sparse = slice(sparse.stop, sparse.stop + feature.sparse_width)
+            places.append((dense, sparse))
+        return places
+
+    def inputs_of(self, position: int) -> Array:
+        """The numbers of one feature's inputs in the network."""
+        dense, sparse = self.places[position]
+        return np.concatenate(
+            [np.arange(dense.start, dense.stop), self.dense_width + np.arange(sparse.start, sparse.stop)]
+        )
+
+    @cached_property
+    def knots(self) -> Knots:
+        column, first, lists = [], [], []
+        for feature, (dense, sparse) in zip(self.features, self.places, strict=True):
+            at = sparse.start
+            for element, knots in enumerate(feature.knots if isinstance(feature, Numbers) else []):
+                if knots:
+                    column.append(dense.start + element)
+                    first.append(at)
+                    lists.append(knots)
+                    at += len(knots)
+        places, slopes = np.zeros((2, len(lists), max(map(len, lists), default=0)), self.dtype)
+        for row, knots in enumerate(lists):
+            places[row, : len(knots)] = knots
+            slopes[row, : len(knots) - 1] = np.minimum(1 / np.diff(knots), 1e30)
+        size = [len(knots) for knots in lists]
+        return Knots(
+            np.array(column, np.int32), np.array(first, np.int32), np.array(size, np.int32), places, slopes
+        )
+
+    def encode(self, columns: Columns) -> Rows:
+        rows = len(columns[self.features[0].want])
+        by_rows = any(feature.dense_width > 1 for feature in self.features)
+        dense = np.empty((rows, self.dense_width), self.dtype, order="C" if by_rows else "F")
+        codes, lists, counts = [], [], {}
+        for feature, (place, sparse) in zip(self.features, self.places, strict=True):
+            encoded = feature.encode(columns[feature.want], dense[:, place])
+            counts[feature.want.name] = encoded.counts
+            codes += [code + sparse.start * (code >= 0).astype(np.int32) for code in encoded.codes]
+            if (part := encoded.rows) is not None:
+                lists.append(replace(part, index=part.index + sparse.start) if sparse.start else part)
+        return Rows(
+            dense, self.knots, np.array(codes, np.int32).reshape(len(codes), rows), lists, Tally(rows, counts)
+        )
+
+    def describe(self) -> dict[str, Any]:
+        features = [{field.name: getattr(f, field.name) for field in fields(f)} for f in self.features]
+        return {"dtype": self.dtype, "features": [f | {"want": f["want"]._asdict()} for f in features]}
+
+    @classmethod
+    def restore(cls, description: dict[str, Any]) -> Self:
+        features = [
+            FEATURES[f["want"]["kind"]](**f | {"want": Want(**f["want"])}) for f in description["features"]
+        ]
+        return cls(tuple(features), description["dtype"])
+
+
+def _fitted(want: Want, summary: Any, scaling: bool, knots: int) -> Feature:
+    match want.kind:
+        case "category" | "labels":
+            return Categories.fitted(want, summary)
+        case "date":
+            return Dates.fitted(want, summary)
+        case "text":
+            return Words.fitted(want, summary)
+        case "sparse":
+            return Indexed.fitted(want, summary, scaling)
+        case _ if scaling:
+            return Numbers.fitted(want, summary, knots)
+        case _:
+            return Numbers.plain(want, np.flatnonzero(summary.missing).tolist())

@@ -1,0 +1,45 @@
+"""What every kind of feature does for the encoder."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import pyarrow as pa
+
+from nncore.features.columns import Want
+from nncore.features.tally import Counts
+from nncore.network.sparse import Sparse
+from nncore.network.theta import Array
+
+
+class Encoded(NamedTuple):
+    """A column's sparse inputs, numbered from 0 within the feature."""
+
+    counts: Counts
+    #: Vectors of one input number for each row, whose value is 1; or -1 for none.
+    codes: tuple[Array, ...] = ()
+    #: Any number of inputs for each row.
+    rows: Sparse | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Feature(ABC):
+    """How one source column becomes inputs of the network. Its fields are plain values, stored as JSON."""
+
+    want: Want
+
+    @property
+    def dense_width(self) -> int:
+        return 0
+
+    @property
+    @abstractmethod
+    def sparse_width(self) -> int: ...
+
+    @abstractmethod
+    def encode(self, column: pa.Array, dense: Array) -> Encoded:
+        """Fill `dense`, rows × dense_width, and return the rest."""
+
+    def grown(self, fresh: Self) -> Self:
+        """This feature, with inputs added at its end for what only `fresh` has seen."""
+        return self

@@ -1,0 +1,142 @@
+"""A mergeable summary of numbers: exact moments, and a few hundred points that stand for the distribution."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from nncore.compiled import compiled, vectorised
+from nncore.network.theta import Array
+
+SAMPLED_VALUES = 2**18
+
+
+@dataclass(frozen=True, eq=False)
+class Sketch:
+    """Weighted statistics of each of `width` columns, missing values left out."""
+
+    present: Array
+    missing: Array
+    mean: Array
+    #: Σ w (x − mean)².
+    scatter: Array
+    low: Array
+    high: Array
+    #: width × points, ascending, padded with NaN. While a column has few values, they are all here.
+    points: Array
+    mass: Array
+
+    @classmethod
+    def of(cls, x: Array, weights: Array | None) -> Self:
+        """Summarise rows × width values, where NaN is missing."""
+        w = np.ones(len(x)) if weights is None else weights
+        stride = -(-len(x) // max(256, min(2**15, SAMPLED_VALUES // x.shape[1])))
+        # An odd stride keeps out of step with most periodic data.
+        rows = slice(None, None, stride | 1)
+        sample = np.array(x[rows].T, np.float64, order="C")
+        mass = np.broadcast_to(w[rows] * (w.sum() / w[rows].sum()), sample.shape)
+        return cls(*_moments(x, w), *_thinned(sample, mass, ordered_together=weights is not None))
+
+    @property
+    def variance(self) -> Array:
+        return np.asarray(self.scatter / np.where(self.present > 0, self.present, 1))
+
+    def quantile(self, q: float) -> float:
+        """Of the first column; 0 if it has no values."""
+        return float(np.nan_to_num(quantile(self.points, self.mass, q)[0]))
+
+    def __add__(self, other: Self) -> Self:
+        present = self.present + other.present
+        share = other.present / np.where(present > 0, present, 1)
+        gap = other.mean - self.mean
+        return type(self)(
+            present,
+            self.missing + other.missing,
+            self.mean + gap * share,
+            self.scatter + other.scatter + gap * gap * self.present * share,
+            np.minimum(self.low, other.low),
+            np.maximum(self.high, other.high),
+            *_thinned(np.hstack([self.points, other.points]), np.hstack([self.mass, other.mass])),
+        )
+
+
+def quantile(points: Array, mass: Array, q: float) -> Array:
+    """For each row of points, the first at which the mass so far reaches the share q."""
+    so_far = mass.cumsum(axis=1)
+    first = ((so_far >= q * so_far[:, -1:]) & (mass > 0)).argmax(axis=1)
+    return np.asarray(points[np.arange(len(points)), first])
+
+
+def _thinned(points: Array, mass: Array, ordered_together: bool = True) -> tuple[Array, Array]:
+    if ordered_together:
+        order = points.argsort(axis=1)
+        points, mass = np.take_along_axis(points, order, 1), np.take_along_axis(mass, order, 1)
+    else:
+        points, mass = np.sort(points, axis=1), np.array(mass, order="C")
+    shape = len(points), 512 if len(points) <= 128 else 32
+    kept, kept_mass = np.full(shape, np.nan), np.zeros(shape)
+    _thin(points, mass, kept, kept_mass)
+    return kept, kept_mass
+
+
+@compiled
+def _thin(points: Array, mass: Array, kept: Array, kept_mass: Array) -> None:
+    """Join equal points. If too many remain, let the middle one of each run of light points stand for it."""
+    most = kept.shape[1]
+    for row in range(len(points)):
+        x, w, count, total = points[row], mass[row], 0, 0.0
+        for k in range(len(x)):
+            if x[k] == x[k] and w[k] > 0:
+                total += w[k]
+                if count and x[k] == x[count - 1]:
+                    w[count - 1] += w[k]
+                else:
+                    x[count], w[count] = x[k], w[k]
+                    count += 1
+        # Any two neighbouring runs weigh more than `step` together, so there are at most `most` runs.
+        step = 0.0 if count <= most else 2 * total / (most - 2)
+        first = runs = 0
+        while first < count:
+            last, weight = first, w[first]
+            while last + 1 < count and weight + w[last + 1] <= step:
+                last += 1
+                weight += w[last]
+            kept[row, runs], kept_mass[row, runs] = x[(first + last + runs % 2) // 2], weight
+            first, runs = last + 1, runs + 1
+
+
+def _moments(x: Array, w: Array) -> tuple[Array, Array, Array, Array, Array, Array]:
+    present, missing, total, scatter, zero = np.zeros((5, x.shape[1]))
+    low, high = np.full(x.shape[1], np.inf), np.full(x.shape[1], -np.inf)
+    _sweep(x, w, zero, present, missing, total, scatter, low, high)
+    # The second pass is about the mean, so that small differences between large numbers survive.
+    about = np.where(low == high, low, total / np.where(present > 0, present, 1))
+    again = np.zeros((4, x.shape[1]))
+    _sweep(x, w, about, again[0], again[1], again[2], again[3], low, high)
+    error = again[2] / np.where(present > 0, present, 1)
+    return present, missing, about + error, np.maximum(again[3] - error * again[2], 0), low, high
+
+
+@vectorised
+def _sweep(
+    x: Array,
+    w: Array,
+    about: Array,
+    present: Array,
+    missing: Array,
+    total: Array,
+    squares: Array,
+    low: Array,
+    high: Array,
+) -> None:
+    for i in range(len(x)):
+        for j in range(x.shape[1]):
+            value = np.float64(x[i, j])
+            there = value == value
+            gap = value - about[j] if there else 0.0
+            present[j] += w[i] if there else 0.0
+            missing[j] += 0.0 if there else w[i]
+            total[j] += w[i] * gap
+            squares[j] += w[i] * gap * gap
+            low[j] = value if value < low[j] else low[j]
+            high[j] = value if value > high[j] else high[j]

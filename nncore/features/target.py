@@ -1,0 +1,119 @@
+"""The label column: its classes, and its values as class codes."""
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from nncore.errors import MAX_CLASSES, UserError, listing
+from nncore.features.buffers import from_numpy, list_parts, strings, to_numpy
+from nncore.features.columns import Want
+from nncore.features.vocabulary import Frequencies, folded, looked_up, positions
+from nncore.network.targets import output_units
+from nncore.network.theta import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    """Classes in the order of the output units. Of two classes, the second is y = 1."""
+
+    label: str
+    names: list[str]
+    #: The Arrow type of the label, or of its items.
+    type: str = "string"
+    multilabel: bool = False
+    #: Each class's share of the training rows; empty for imported weights.
+    prior: tuple[float, ...] = ()
+
+    @classmethod
+    def fitted(cls, want: Want, own_type: pa.DataType, frequencies: Frequencies, m: float) -> Self:
+        common, multilabel = frequencies.settled(), want.kind == "labels"
+        refuse_many_classes(want.name, len(common.values))
+        if len(common.values) < (1 if multilabel else 2):
+            raise UserError(
+                f"The label {want.name!r} has only one class, {listing(common.values.to_pylist()) or 'the empty list'}. "
+                "A classifier needs rows of at least two."
+            )
+        type_name = _type_name(own_type)
+        names = common.values if "string" in type_name or "date" in type_name else folded(common.values)
+        try:
+            order = to_numpy(pc.sort_indices(names.cast(_arrow_type(type_name))))
+        except pa.ArrowInvalid as error:
+            raise UserError(
+                f"The label {want.name!r} holds {type_name} values, but not only those ({error}). Mend that "
+                "value, or give the column the role 'category' to take every value as text."
+            ) from None
+        prior = tuple((common.weights[order] / m).tolist())
+        return cls(want.name, names.take(from_numpy(order)).to_pylist(), type_name, multilabel, prior)
+
+    @property
+    def want(self) -> Want:
+        return Want(self.label, "labels" if self.multilabel else "category")
+
+    @property
+    def units(self) -> int:
+        return len(self.names) if self.multilabel else output_units(len(self.names))
+
+    @cached_property
+    def classes(self) -> pa.Array:
+        """The classes in the label's own type."""
+        return strings(self.names).cast(_arrow_type(self.type))
+
+    def codes(self, column: pa.Array, where: str) -> Array:
+        """A class code for each row of a column with no nulls; for multilabel, the matrix y."""
+        start, items = list_parts(column) if self.multilabel else (None, column)
+        found = positions(items.dictionary, strings(self.names))
+        codes = looked_up(items, found, len(self.names))
+        if codes.min(initial=0) < 0:
+            unknown = items.filter(from_numpy(codes < 0)).dictionary_decode().unique().to_pylist()
+            raise UserError(
+                f"{where}: the label column holds {listing(unknown)}, but the model's classes are "
+                f"{listing(self.names)}. Spell the labels as in the training data, or train on these too."
+            )
+        if start is None:
+            return codes
+        y = np.zeros((len(column), len(self.names) + 1), np.uint8)
+        y[np.repeat(np.arange(len(column)), np.diff(start)), codes] = 1
+        return np.ascontiguousarray(y[:, :-1])
+
+    def values(self, chosen: Array) -> pa.Array:
+        """Class codes, or for multilabel a matrix of yes and no, as the label would hold them."""
+        if not self.multilabel:
+            return self.classes.take(from_numpy(chosen))
+        offsets = np.concatenate([[0], chosen.sum(axis=1)]).cumsum().astype(np.int32)
+        return pa.ListArray.from_arrays(
+            from_numpy(offsets), self.classes.take(from_numpy(np.nonzero(chosen)[1]))
+        )
+
+
+def refuse_many_classes(label: str, count: int) -> None:
+    if count > MAX_CLASSES:
+        raise UserError(
+            f"The label {label!r} has more than {MAX_CLASSES:,} distinct values, the limit on classes. "
+            "Is it an identifier or an amount? Name a column of classes."
+        )
+
+
+def _type_name(kind: pa.DataType) -> str:
+    while hasattr(kind, "value_type"):
+        kind = kind.value_type
+    types = pa.types
+    own = (
+        types.is_integer,
+        types.is_boolean,
+        types.is_float32,
+        types.is_float64,
+        types.is_decimal128,
+        types.is_date32,
+    )
+    return str(kind) if any(test(kind) for test in (*own, types.is_large_string)) else "string"
+
+
+def _arrow_type(name: str) -> pa.DataType:
+    if decimal := re.fullmatch(r"decimal128\((\d+), (-?\d+)\)", name):
+        return pa.decimal128(*map(int, decimal.groups()))
+    return pa.type_for_alias(name)

@@ -1,0 +1,131 @@
+"""A network with its encoder and classes: what a version holds."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pyarrow as pa
+
+from nncore.errors import UserError
+from nncore.features.columns import Columns, Want
+from nncore.features.encoder import Encoder
+from nncore.features.numbers import Numbers
+from nncore.features.split import Split
+from nncore.features.tally import Tally
+from nncore.features.target import Target
+from nncore.network.decision import Decision
+from nncore.network.propagation import forward, log_hypothesis, tile_rows
+from nncore.network.theta import Array, Network
+
+
+class Scored(NamedTuple):
+    prediction: pa.Array
+    #: rows × classes, column-major.
+    probabilities: Array
+    #: h_Θ(x), rows × output units, if it was asked for.
+    raw: Array | None
+    tally: Tally
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    network: Network
+    encoder: Encoder
+    target: Target
+    decision: Decision = field(default_factory=Decision)
+    id: str = ""
+    lam: float = 0.0
+    split: Split = field(default_factory=Split)
+    #: How the training rows were distributed.
+    reference: Tally | None = None
+
+    @property
+    def wants(self) -> list[Want]:
+        return self.encoder.wants
+
+    def score(self, columns: Columns, *, raw: bool = False) -> Scored:
+        rows = self.encoder.encode(columns)
+        tiles = [forward(self.network, tile)[-1] for tile in rows.tiles(tile_rows(self.network))]
+        z = np.concatenate(tiles) if tiles else np.empty((0, self.target.units), self.encoder.dtype)
+        probabilities = self.decision.probabilities(self.network, z)
+        chosen = self.decision.choose(probabilities)
+        tally = replace(rows.tally, predictions=self.decision.spread(probabilities, chosen))
+        h = np.exp(log_hypothesis(self.network, z)) if raw else None
+        return Scored(self.target.values(chosen), probabilities, h, tally)
+
+    def __str__(self) -> str:
+        network, names = self.network, self.target.names
+        lines = [
+            f"Layers   {'-'.join(map(str, network.sizes))}, {network.activation} units, {len(network.flat):,} parameters",
+            f"Label    {self.target.label or '(not named)'}: {_few(names)}",
+            f"Columns  {_few([f'{want.name} ({want.kind})' for want in self.wants])}",
+            f"λ        {self.lam:g}",
+        ]
+        return "\n".join(lines)
+
+    __repr__ = __str__
+
+    def describe(self) -> dict[str, Any]:
+        """Everything but Θ, as JSON values."""
+        return {
+            "activation": self.network.activation,
+            "output": self.network.output,
+            "encoder": self.encoder.describe(),
+            "target": asdict(self.target),
+            "decision": asdict(self.decision),
+            "id": self.id,
+            "lambda": self.lam,
+            "split": asdict(self.split),
+            "reference": self.reference and self.reference.to_json(),
+        }
+
+    @classmethod
+    def restore(cls, thetas: Sequence[Array], description: dict[str, Any]) -> Self:
+        split, reference = description["split"], description["reference"]
+        wants = {
+            "key": tuple(Want(*want) for want in split["key"]),
+            "time": split["time"] and Want(*split["time"]),
+        }
+        return cls(
+            Network.of(thetas, description["activation"], description["output"]),
+            Encoder.restore(description["encoder"]),
+            Target(**description["target"]),
+            Decision(**description["decision"]),
+            description["id"],
+            description["lambda"],
+            Split(**split | wants),
+            reference and Tally.from_json(reference),
+        )
+
+    @classmethod
+    def from_weights(
+        cls, thetas: Sequence[Array], features: Sequence[str], classes: Sequence[str], label: str = ""
+    ) -> Self:
+        """Θ from elsewhere, over unscaled numbers: one column for each input, or one vector column for all."""
+        network = Network.of(thetas)
+        inputs, outputs = network.sizes[0], network.sizes[-1]
+        if len(features) not in (1, inputs) or len(set(features)) < len(features):
+            raise UserError(
+                f"Theta1 takes {inputs} inputs, but {len(set(features))} distinct feature columns are named. "
+                "Name one column for each input, or one list column that holds them all."
+            )
+        whole = all(name.removeprefix("-").isdecimal() and str(int(name)) == name for name in classes)
+        kind = "int64" if whole else "bool" if set(classes) == {"false", "true"} else "string"
+        target = Target(label, list(classes), kind)
+        if len(set(classes)) < max(len(classes), 2) or target.units != outputs:
+            raise UserError(
+                f"The last Θ has {outputs} output units, but {len(set(classes))} distinct classes are named. "
+                "Two classes have one output unit, which stands for the second; three or more have one each."
+            )
+        scalar = len(features) == inputs
+        wants = [Want(name, "number") if scalar else Want(name, "vector", inputs) for name in features]
+        return cls(
+            network,
+            Encoder(tuple(Numbers.plain(want, []) for want in wants), str(network.flat.dtype)),
+            target,
+        )
+
+
+def _few(items: Sequence[str], most: int = 8) -> str:
+    return ", ".join(items[:most]) + (f" and {len(items) - most:,} more" if len(items) > most else "")
