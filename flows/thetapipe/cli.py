@@ -1,17 +1,27 @@
 """The command. It imports the engine and Prefect only for the commands that use them."""
 
+import io
+import json as jsonlib
+import logging
+import os
 import signal
 import sys
 from functools import partial
+from pathlib import Path
+from typing import Annotated
 
-from cyclopts import App
+from cyclopts import App, Parameter
+from cyclopts.types import Port
 
 from nncore.errors import UserError
 from nncore.spec import Pipeline
-from thetapipe import jobs, options
-from thetapipe.models import models
-from thetapipe.summary import sentences
-from thetapipe.terminal import TerminalRun, note, say, say_json
+from thetapipe import api, jobs, options, starter
+from thetapipe.models import models, scores
+from thetapipe.options import Json
+from thetapipe.pipeline_file import load_pipeline
+from thetapipe.settings import without_credentials
+from thetapipe.summary import Result, plan_sentences, sentences
+from thetapipe.terminal import TerminalRun, note, say, say_json, say_table
 
 app = App(
     name="thetapipe",
@@ -19,16 +29,123 @@ app = App(
     help_format="plaintext",
     suppress_keyboard_interrupt=False,
 )
+app.register_install_completion_command()
+app.command(models)
+app.command(scores)
+
+File = Annotated[Path, Parameter(help="The pipeline file.")]
 
 
-def _perform(stage: str, job: Pipeline, json: bool) -> None:
-    run = TerminalRun()
-    with run.bar:
-        result = jobs.STAGES[stage](job, run)
+@app.command
+def run(pipeline: File, /, *, json: Json = False) -> None:
+    """Train, gate and score, as one Prefect flow run."""
+    _perform("pipeline", load_pipeline(pipeline), json)
+
+
+@app.command
+def check(pipeline: File, /, *, json: Json = False) -> int:
+    """Hold a pipeline file against the data and print the plan. Nothing is written."""
+    plan = _plan(load_pipeline(pipeline))
     if json:
-        say_json(result)
+        say_json(plan)
     else:
-        say(*sentences(stage, result))
+        keys = ["name", "role", "features", "note"]
+        if plan["columns"]:
+            say_table(["column", *keys[1:]], ([column[key] for key in keys] for column in plan["columns"]))
+        say(*plan_sentences(plan))
+    for problem in plan["problems"]:
+        note("problem", f"{pipeline}: {problem}", "red")
+    return 1 if plan["problems"] else 0
+
+
+@app.command
+def serve(pipeline: File, /, *, port: Port = 4200) -> None:
+    """Serve the file's deployments and schedules, with a Prefect server and its UI if none is configured.
+
+    Args:
+        port: The port of that server, on 127.0.0.1.
+    """
+    job = load_pipeline(pipeline)
+    from thetapipe import deployments
+
+    deployments.serve(job, port)
+
+
+@app.command
+def deploy(pipeline: File, /, *, pool: str) -> None:
+    """Register the file's deployments on a Prefect work pool.
+
+    Args:
+        pool: The name of a work pool that exists.
+    """
+    job = load_pipeline(pipeline)
+    from thetapipe import deployments
+
+    deployments.deploy(job, pool)
+
+
+@app.command
+def init(data: list[str], /, *, label: str = "", id: str = "", file: Path = Path("pipeline.yaml")) -> None:
+    """Write a short, commented pipeline file for some data.
+
+    Args:
+        data: Files, folders, globs or URLs to train on.
+        label: The column to predict.
+        id: The column that identifies a row.
+        file: The file to write.
+    """
+    name = Path(without_credentials(data[0]).split("*")[0]).name.split(".")[0] or "model"
+    train = {"data": data, "label": label, "id": id}
+    job = Pipeline.model_validate({"name": name, "model": str(file.parent / "models" / name), "train": train})
+    plan = _plan(job)
+    if not plan["layers"]:
+        raise UserError("\n".join(plan["problems"]))
+    starter.write_starter(file, job, plan)
+    for problem in plan["problems"]:
+        note("problem", problem, "red")
+    say(f"Wrote {file}. Next: thetapipe run {file}")
+
+
+@app.command
+def schema() -> None:
+    """Print the JSON Schema of pipeline files, for editors."""
+    say(jsonlib.dumps(starter.json_schema(), indent=2))
+
+
+def _plan(job: Pipeline) -> Result:
+    from nncore.stages.check import check
+
+    with TerminalRun() as terminal:
+        return check(job, terminal)
+
+
+def _perform(name: str, job: Pipeline, json: bool) -> None:
+    try:
+        with TerminalRun() as terminal:
+            orchestrated = name == "pipeline" or api.configured()
+            result = _as_flow(name, job, terminal) if orchestrated else jobs.STAGES[name](job, terminal)
+    except jobs.HeldBack as held:
+        _print(name, {"score": held.result} if name == "pipeline" else held.result, json)
+        raise
+    _print(name, result, json)
+
+
+def _print(name: str, result: Result, json: bool) -> None:
+    if json:
+        return say_json(result)
+    results = result if name == "pipeline" else {name: result}
+    return say(*(line for stage, each in results.items() for line in sentences(stage, each)))
+
+
+def _as_flow(name: str, job: Pipeline, terminal: TerminalRun) -> Result:
+    terminal.progress("Starting Prefect", 0, 0)
+    from thetapipe import flows, tasks
+
+    # The terminal has the bar, the warnings and the summary. Prefect's own lines go to its UI.
+    for handler in logging.getLogger().handlers:
+        handler.setLevel(logging.CRITICAL)
+    tasks.watcher.set(terminal)
+    return dict(getattr(flows, name)(job))
 
 
 for _name, _sections, _about in [
@@ -38,16 +155,23 @@ for _name, _sections, _about in [
 ]:
     _command = options.command(_name, *_sections, "reading", run=partial(_perform, _name))
     app.command(_command, name=_name, help=_about)
-app.command(models)
 
 
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app()
     except KeyboardInterrupt:
-        note("stopped", "the same command goes on from where this one got to.")
+        note("stopped", "on request.")
         sys.exit(130)
+    except BrokenPipeError:  # A reader such as `head` has seen enough.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(141)
     except (UserError, OSError) as error:
-        note("error", error, "red")
+        note("error", without_credentials(str(error)), "red")
+        sys.exit(1)
+    except MemoryError:
+        note("error", "The machine ran out of memory. Give a smaller --memory or --hidden.", "red")
         sys.exit(1)

@@ -1,33 +1,28 @@
-"""`thetapipe models`: look at a registry, and move its champion."""
+"""`thetapipe models` and `thetapipe scores`: look after what the runs have stored."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from cyclopts import App, Parameter
 
 from nncore.errors import UserError
+from thetapipe import api, report
+from thetapipe.jobs import open_registry
+from thetapipe.markdown import as_page
 from thetapipe.options import Json
-from thetapipe.summary import measures, sentences, shape
-from thetapipe.terminal import say, say_json, say_table
-
-if TYPE_CHECKING:
-    from nncore.store.registry import Registry
+from thetapipe.summary import count, measures, sentences, shape
+from thetapipe.terminal import note, say, say_json, say_table
 
 models = App(name="models", help="List, show, promote, import and export the versions in a registry.")
+scores = App(name="scores", help="Look after a folder of scores.")
 
 Model = Annotated[str, Parameter(help="The registry: a folder or URL. Add @7 or @latest to name a version.")]
-
-
-def _open(model: str) -> tuple["Registry", str]:
-    from nncore.store.registry import Registry
-
-    return Registry.parse(model)
 
 
 @models.command(name="list")
 def list_(*, model: Model, json: Json = False) -> None:
     """List the versions."""
-    registry, _ = _open(model)
+    registry, _ = open_registry(model)
     champion, versions = registry.resolve("champion"), registry.summaries()
     if json:
         return say_json({"champion": champion, "versions": versions})
@@ -38,7 +33,7 @@ def list_(*, model: Model, json: Json = False) -> None:
             shape(each["layers"]),
             f"{each['rows']:,}" if each.get("rows") else "",
             *(measures(each).get(name, "") for name in ("accuracy", "log loss")),
-            "champion" if each["version"] == champion else "",
+            "champion" if each["version"] == champion else "rejected" if each["passed"] is False else "",
         ]
         for each in versions
     ]
@@ -46,11 +41,36 @@ def list_(*, model: Model, json: Json = False) -> None:
 
 
 @models.command
-def show(*, model: Model, json: Json = False) -> None:
-    """Describe one version: by default, the champion."""
-    registry, ref = _open(model)
+def show(*, model: Model, html: Path | None = None, json: Json = False) -> None:
+    """Describe one version: by default, the champion.
+
+    Args:
+        html: Also write the version's report to this file, as one self-contained page.
+    """
+    registry, ref = open_registry(model)
     record = registry.record(registry.resolve(ref))
-    return say_json(record) if json else say(*sentences("train", record))
+    if html:
+        title = f"{Path(registry.url).name}, version {record['version']}"
+        track = [each for each in registry.evaluations() if each["version"] == record["version"]]
+        html.write_text(as_page(title, report.markdown(title, {"train": record}, track)), encoding="utf-8")
+    champion = registry.champion()
+    if json:
+        return say_json(record | {"champion": champion})
+    return say(
+        *sentences("train", record),
+        f"Saved {record['created'][:19]} UTC. The champion is now version {champion}.",
+    )
+
+
+@models.command
+def log(*, model: Model, json: Json = False) -> None:
+    """Tell which version was champion when, and why."""
+    registry, _ = open_registry(model)
+    registry.resolve("latest")
+    if json:
+        return say_json({"log": registry.log()})
+    rows = ([move["time"][:19], move["action"], move["version"], move["reason"]] for move in registry.log())
+    return say_table(["time (UTC)", "action", "champion", "reason"], rows)
 
 
 @models.command
@@ -60,18 +80,53 @@ def promote(*, model: Model, reason: str = "Promoted by hand.") -> None:
     Args:
         reason: Why, for the log.
     """
-    registry, ref = _open(model)
+    registry, ref = open_registry(model)
     if ref == "champion":
         raise UserError(f"Name the version to promote, as in --model {model}@7.")
     version = registry.resolve(ref)
     registry.promote(version, reason)
-    say(f"Version {version} is the champion.")
+    _announce(model, version)
 
 
 @models.command
 def rollback(*, model: Model) -> None:
     """Go back to the champion before this one."""
-    say(f"Version {_open(model)[0].rollback()} is the champion.")
+    _announce(model, open_registry(model)[0].rollback())
+
+
+def _announce(model: str, version: int) -> None:
+    say(f"Version {version} is the champion.")
+    if api.configured():
+        from thetapipe.events import announce_promotion
+
+        try:
+            with api.connected():
+                announce_promotion(model, version)
+        except UserError as error:
+            note("warning", f"Scoring was not triggered. {error}")
+
+
+@models.command
+def prune(*, model: Model, keep: int = 10, json: Json = False) -> None:
+    """Delete old versions, but never the champion or the one that a rollback restores.
+
+    Args:
+        keep: How many of the newest versions to keep besides.
+    """
+    removed = open_registry(model)[0].prune(keep)
+    return say_json({"removed": removed}) if json else say(f"Deleted {count(len(removed), 'version')}.")
+
+
+@scores.command(name="prune")
+def prune_scores(*, out: str) -> None:
+    """Delete the superseded scores that were moved out of readers' sight.
+
+    Args:
+        out: The folder or URL of the scores.
+    """
+    from nncore.store.scores import prune_superseded
+
+    say(f"Deleted {count(prune_superseded(out), 'superseded file')}.")
 
 
 @models.command(name="import")

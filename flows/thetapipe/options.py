@@ -61,7 +61,7 @@ def _parameter(name: str, field: FieldInfo, group: Group) -> inspect.Parameter:
         flag, help=about, group=group, negative=negative, show_default=shown, metavar=metavar
     )
     default = inspect.Parameter.empty if field.is_required() else None
-    annotation = Annotated[kind | None, about_it]  # type: ignore[valid-type]
+    annotation = Annotated[kind | None, about_it]
     return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
 
 

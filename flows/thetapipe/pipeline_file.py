@@ -19,7 +19,7 @@ _REMEDIES = {
     "alias": 'A value that starts with * needs quotes, as in "*/15 * * * *" or "*.csv".',
     "escape": "Put a value that holds a backslash in single quotes.",
     "single document": "Keep one pipeline in a file.",
-    "": "Check the indentation, and put quotes around a value that holds punctuation.",
+    "": "Indent with plain spaces, put one after each colon, and quote a value that holds punctuation.",
 }
 
 
@@ -54,7 +54,9 @@ def load_pipeline(path: str | os.PathLike[str]) -> Pipeline:
         return mapping
 
     job = validate(plain(_compose(file), (), 1), place)
-    check_schedule(job.schedule, lambda name: place(("schedule", name)))
+    if job.score.data and not job.score.out:
+        raise UserError(f"{place(('score',))}: there is no `out`. Add the folder that the scores go to.")
+    check_schedule(job, lambda name: place(("schedule", name)))
     return anchored(job.model_copy(update={"name": job.name or file.stem}), file.absolute().parent)
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from zoneinfo import available_timezones
 
 from nncore.errors import UserError, nearest
-from nncore.spec import Schedule
+from nncore.spec import Pipeline, Schedule
 
 if TYPE_CHECKING:
     import prefect.schedules
@@ -30,11 +30,14 @@ def timetable(schedule: Schedule, flow: str) -> list["prefect.schedules.Schedule
     return [Cron(when, timezone=schedule.timezone)]
 
 
-def check_schedule(schedule: Schedule, place: Callable[[str], str]) -> None:
+def check_schedule(job: Pipeline, place: Callable[[str], str]) -> None:
     """Refuse what Prefect would refuse later, while the line is still known."""
+    schedule = job.schedule
     if (zone := schedule.timezone) != "UTC" and zone not in (zones := sorted(available_timezones())):
         raise UserError(f"{place('timezone')}: {zone!r} is not a time zone. {nearest(zone, zones)}")
     for flow in FLOWS:
+        if flow != "pipeline" and getattr(schedule, flow) and not getattr(job, flow).data:
+            raise UserError(f"{place(flow)}: there is nothing to {flow}. Add `data` under `{flow}:`.")
         try:
             timetable(schedule, flow)
         except ValueError:

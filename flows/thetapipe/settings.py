@@ -2,6 +2,7 @@
 
 import glob
 import os
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -78,3 +79,14 @@ def anchored(job: Pipeline, folder: Path) -> Pipeline:
     for section in ("train", "score", "evaluate"):
         given[section]["data"] = [pattern(text) for text in given[section]["data"]]
     return Pipeline.model_validate(given)
+
+
+def without_credentials(text: str) -> str:
+    """Text in which no URL has a user, a password or a signed query."""
+    text = re.sub(r"(?<=://)[^/\s\"]+@", "", text)
+    return re.sub(r"(://[^\s\"'?]+)\?[^\s\"'=/]+=[^\s\"']*", r"\1", text)
+
+
+def job_name(job: Pipeline) -> str:
+    """The job's name, or else its registry's."""
+    return job.name or Path(without_credentials(job.model)).name.partition("@")[0]

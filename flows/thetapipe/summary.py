@@ -3,6 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
+from rich.filesize import decimal as _size
+
+from nncore.errors import listing
+
 Result = dict[str, Any]
 """What a stage returns, and `--json` prints."""
 
@@ -16,6 +20,18 @@ def sentences(stage: str, result: Result) -> list[str]:
         folder = result["rejects"].get("folder")
         lines.append(f"Set aside as bad: {count(rejects, 'row')}" + (f", in {folder}." if folder else "."))
     return lines
+
+
+def plan_sentences(plan: Result) -> list[str]:
+    """What `check` found, as far as it got."""
+    lines = [f"{count(plan['rows'], 'row')} in {count(plan['files'], 'file')}, {_size(plan['bytes'])}."]
+    if plan["layers"]:
+        lines += [
+            f"Classes: {listing(plan['classes'])}.",
+            f"A {shape(plan['layers'])} network, with {count(plan['parameters'], 'parameter')}.",
+            f"Memory: about {_size(plan['memory_bytes'])}, of a budget of {_size(plan['budget_bytes'])}.",
+        ]
+    return lines if plan["problems"] else [*lines, "No problem found."]
 
 
 def count(number: int, noun: str) -> str:
@@ -59,11 +75,12 @@ def _evaluated(result: Result) -> list[str]:
 
 def _scored(result: Result) -> list[str]:
     rows, files = count(result["rows"], "row"), count(result["files_scored"], "file")
-    lines = [f"Scored {rows} of {files} with version {result['version']}, into {result['out']}."]
+    fate = f"into {result['out']}" if result["published"] else "but held them back"
+    lines = [f"Scored {rows} of {files} with version {result['version']}, {fate}."]
     if not result["files_scored"]:
         lines = [f"Nothing new to score into {result['out']}."]
     if result["files_skipped"]:
         lines.append(f"Already scored: {count(result['files_skipped'], 'file')}.")
-    if result["files_scored"] and not result["published"]:
-        lines.append("The scores were held back, not published.")
+    if result["files_waiting"]:
+        lines.append(f"Not whole yet: {count(result['files_waiting'], 'file')}.")
     return lines

@@ -3,7 +3,7 @@
 import re
 import sys
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 from pydantic_core import to_json
 from rich.console import Console
@@ -47,17 +47,25 @@ class TerminalRun(Run):
     def __init__(self) -> None:
         words = [TextColumn(f"{{task.fields[{name}]}}", markup=False) for name in ("name", "detail")]
         columns = (words[0], BarColumn(), TimeElapsedColumn(), words[1])
-        self.bar = Progress(*columns, console=_errors, transient=True, disable=not _errors.is_terminal)
-        self._task = self.bar.add_task("", total=None, name="", detail="")
+        self._bar = Progress(*columns, console=_errors, transient=True, disable=not _errors.is_terminal)
+        self._task = self._bar.add_task("", total=None, name="", detail="")
+
+    def __enter__(self) -> Self:
+        self._bar.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if not self._bar.disable:
+            self._bar.stop()
 
     def stage(self, name: str, work: Callable[[], T], detail: str = "") -> T:
-        self.bar.update(self._task, name=name, detail=inert(detail))
+        self._bar.update(self._task, name=name, detail=inert(detail))
         return work()
 
     def progress(self, name: str, done: float, total: float, detail: str = "") -> None:
         # A bar that reaches its total stops its clock, and this one serves the next stage too.
         share = min(done / total, 0.999) if total else 0
-        self.bar.update(self._task, completed=share, total=1, name=name, detail=inert(detail))
+        self._bar.update(self._task, completed=share, total=1, name=name, detail=inert(detail))
 
     def warn(self, message: str) -> None:
         note("warning", message)

@@ -1,0 +1,138 @@
+"""The report of a run or a version, in Markdown: Prefect's artifact, and the body of the HTML page."""
+
+from collections.abc import Sequence
+
+from thetapipe.markdown import escape, image, section, table
+from thetapipe.summary import Result, measures, sentences, shape
+
+
+def markdown(title: str, results: dict[str, Result], track: Sequence[Result] = (), failure: str = "") -> str:
+    """`results` has what each stage returned, and `track` the registry's later evaluations."""
+    parts = [escape(failure)]
+    for stage, result in results.items():
+        heading, details = _STAGES[stage]
+        lines = [escape(line) for line in sentences(stage, result)]
+        lines += [f"**Warning:** {escape(warning)}" for warning in result.get("warnings", [])]
+        idle = "skipped" in result or result.get("unchanged") or "imported_from" in result
+        parts.append(section(heading, *lines, *([] if idle else details(result)), level=2))
+    return section(title, *parts, _track(track), level=1)
+
+
+def _training(record: Result) -> list[str]:
+    metrics, gate, history = record["metrics"], record["gate"], record["history"]
+    rivals = {
+        f"Version {record['version']}": metrics,
+        f"Champion ({gate['champion']})": gate["champion_metrics"],
+    }
+    candidates = [
+        [
+            shape(each["hidden"]) or "none",
+            f"{each['lambda']:g}",
+            each["steps"],
+            _number(each["validation"]),
+            "chosen" * each["best"],
+        ]
+        for each in record["candidates"]
+    ]
+    columns = [
+        [each["name"], each["role"], f"{each['features']:,}", each["note"]] for each in record["columns"]
+    ]
+    method = escape(f"Optimizer {record['optimizer']}, λ = {record['lambda']:g}.")
+    return [
+        section("Cost", method, _curves("step", "cost", history, training="cost", validation="validation")),
+        section(f"Metrics on the {record['metrics_on']} rows", _metrics(rivals)),
+        _classes(metrics) if metrics else "",
+        section(
+            "Candidates",
+            table(["Hidden", "λ", "Steps", "Validation", ""], candidates * (len(candidates) > 1)),
+        ),
+        section("Columns", table(["Column", "Role", "Features", "Note"], columns)),
+        section("Drift since the champion", *map(escape, record["drift"][:50])),
+        _rejects(record),
+    ]
+
+
+def _evaluation(result: Result) -> list[str]:
+    ranked = sorted(result.get("importance", []), key=lambda each: -each["increase"])
+    top = max([each["increase"] for each in ranked] + [1e-12])
+    bars = [
+        [each["column"], _number(each["increase"]), "█" * round(20 * each["increase"] / top)]
+        for each in ranked
+    ]
+    curve = result.get("learning_curve", [])
+    return [
+        _classes(result),
+        section("Importance", table(["Column", "Rise in loss when shuffled", ""], bars)),
+        section(
+            "Learning curve", _curves("rows", "loss", curve, training="training", validation="validation")
+        ),
+        _rejects(result),
+    ]
+
+
+def _scoring(result: Result) -> list[str]:
+    drift = [
+        [each["column"], each["measure"], _number(each["value"]), each["limit"]] for each in result["drift"]
+    ]
+    unseen, missing = result["unseen"], result["missing"]
+    gaps = [[name, f"{unseen.get(name, 0):,}", f"{missing.get(name, 0):,}"] for name in unseen | missing]
+    calm = "None found." if result["rows"] else ""
+    return [
+        section("Drift", table(["Column", "Measure", "Value", "Limit"], drift) or calm),
+        section("Unseen and missing values", table(["Column", "Unseen", "Missing"], gaps)),
+        _rejects(result),
+    ]
+
+
+_STAGES = {
+    "train": ("Training", _training),
+    "score": ("Scoring", _scoring),
+    "evaluate": ("Evaluation", _evaluation),
+}
+
+
+def _metrics(by_name: dict[str, Result | None]) -> str:
+    shown = {name: measures(metrics) for name, metrics in by_name.items() if metrics}
+    names = next(iter(shown.values()), {})
+    return table(["", *names], ([name, *(each.get(n, "") for n in names)] for name, each in shown.items()))
+
+
+def _classes(metrics: Result) -> str:
+    from thetapipe import plots
+
+    each = zip(*(metrics[key] for key in ("classes", "precision", "recall", "support")), strict=True)
+    rows = [
+        [i, name, _number(p, ".1%"), _number(r, ".1%"), f"{n:,.0f}"]
+        for i, (name, p, r, n) in enumerate(each, 1)
+    ]
+    counts = metrics["confusion"]
+    plot = image("Confusion matrix", plots.confusion(metrics["classes"], counts)) if counts else ""
+    return section("Classes", plot, table(["#", "Class", "Precision", "Recall", "Rows"], rows))
+
+
+def _rejects(result: Result) -> str:
+    keys = ("file", "row", "column", "value", "reason")
+    examples = (result.get("rejects") or {}).get("examples", [])
+    return section(
+        "Rows set aside", table([key.title() for key in keys], ([e[k] for k in keys] for e in examples))
+    )
+
+
+def _track(track: Sequence[Result]) -> str:
+    points: list[Result] = [each | {"evaluation": number} for number, each in enumerate(track, 1)]
+    plot = _curves("evaluation", "log loss", points, champion="log_loss") if len(points) > 1 else ""
+    names = {f"{e['evaluation']}: version {e['version']}, {e['time'][:10]}": e for e in reversed(points)}
+    return section("On later labels", plot, _metrics(dict(names)), level=2)
+
+
+def _curves(x: str, y: str, points: Sequence[Result], **lines: str) -> str:
+    if not points:
+        return ""
+    from thetapipe import plots
+
+    series = {name: [point[key] for point in points] for name, key in lines.items()}
+    return image(f"{y.capitalize()} by {x}", plots.curves(x, y, [point[x] for point in points], series))
+
+
+def _number(value: float | None, style: str = ".4f") -> str:
+    return "" if value is None else format(value, style)
