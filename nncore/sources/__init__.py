@@ -1,1 +1,53 @@
-"""Files to Arrow batches."""
+"""Files to Arrow batches: `find` the files, `survey` their columns, cut them into `pieces`, and read those."""
+
+from collections.abc import Sequence
+
+import pyarrow as pa
+
+from nncore.features.columns import Want
+from nncore.sources.cells import BadCell
+from nncore.sources.files import File, Incomplete, find, fingerprint
+from nncore.sources.formats import whole_file
+from nncore.sources.kinds import Found
+from nncore.sources.piece import Batch, Names, Piece, refusal
+from nncore.sources.sampling import Survey, survey_pieces
+from nncore.sources.table import as_table, whole_table
+from nncore.spec import Reading
+
+__all__ = [
+    "BadCell",
+    "Batch",
+    "File",
+    "Found",
+    "Incomplete",
+    "Names",
+    "Piece",
+    "Survey",
+    "as_table",
+    "find",
+    "fingerprint",
+    "pieces",
+    "refusal",
+    "survey",
+    "table_pieces",
+    "table_survey",
+]
+
+
+def pieces(file: File, reading: Reading) -> list[Piece]:
+    """A file as one or more units of parallel work. They depend on the file alone."""
+    return list(whole_file(file, reading).split())
+
+
+def survey(files: Sequence[File], reading: Reading, named: Sequence[str] = ()) -> Survey:
+    """The columns of these files. Names that the user gave, such as the label, help to tell a header."""
+    wants = [Want(name, "raw") for name in named if name]
+    return survey_pieces([whole_file(file, reading).expecting(wants) for file in files])
+
+
+def table_pieces(table: pa.Table) -> list[Piece]:
+    return list(whole_table(table).split())
+
+
+def table_survey(table: pa.Table) -> Survey:
+    return survey_pieces([whole_table(table)])

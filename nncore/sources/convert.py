@@ -1,0 +1,189 @@
+"""Any Arrow array, in the form that is wanted."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from nncore.features.buffers import from_numpy, to_numpy, valid
+from nncore.features.columns import Want
+from nncore.sources import spelling
+from nncore.sources.cells import (
+    Converted,
+    Mask,
+    Unreadable,
+    is_list,
+    is_text,
+    lengths,
+    mask,
+    matches,
+    spread,
+    without,
+)
+
+CATEGORY = pa.dictionary(pa.int32(), pa.string())
+SPARSE = pa.struct({"index": pa.list_(pa.int32()), "value": pa.list_(pa.float64())})
+_PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
+
+
+def convert(array: pa.Array, want: Want) -> Converted:
+    """The array in the form that `Kind` describes."""
+    if want.kind == "raw":
+        return Converted(array)
+    array = plain(array)
+    if pa.types.is_dictionary(array.type) and want.kind != "category":
+        array = plain(array.dictionary_decode())
+    try:
+        return _FORMS[want.kind](array, want)
+    except (pa.ArrowNotImplementedError, pa.ArrowTypeError, pa.ArrowInvalid):
+        raise _misfit(array, want) from None
+
+
+def plain(array: pa.Array) -> pa.Array:
+    """The same values, in a type that Arrow's functions take."""
+    if isinstance(array.type, pa.BaseExtensionType):
+        return plain(array.storage)
+    if pa.types.is_string_view(array.type):
+        return array.cast(pa.large_string())
+    return array.cast(pa.float32()) if pa.types.is_float16(array.type) else array
+
+
+def is_number(type: pa.DataType) -> bool:
+    kinds = ("integer", "floating", "boolean", "decimal", "time", "duration")
+    return any(getattr(pa.types, f"is_{kind}")(type) for kind in kinds)
+
+
+def is_date(type: pa.DataType) -> bool:
+    return bool(pa.types.is_timestamp(type) or pa.types.is_date(type))
+
+
+def _misfit(array: pa.Array, want: Want) -> Unreadable:
+    return Unreadable(
+        f"it holds {array.type}, which cannot be read as {want.kind}. "
+        "Mend the file, or train with another role for the column."
+    )
+
+
+def _number(array: pa.Array, want: Want) -> Converted:
+    type, bad, reason = array.type, None, ""
+    if pa.types.is_integer(type):
+        return Converted(array)
+    if pa.types.is_boolean(type):
+        return Converted(array.cast(pa.uint8()))
+    if is_text(type):
+        array, bad, reason = spelling.numbers(array, want.spelling)
+    elif pa.types.is_time(type) or pa.types.is_duration(type):
+        ticks = array.view(pa.int32() if type.bit_width == 32 else pa.int64()).cast(pa.float64(), safe=False)
+        array = pc.divide(ticks, from_numpy(np.array([_PER_SECOND[type.unit]], np.float64))[0])
+    elif not pa.types.is_floating(type):
+        array = array.cast(pa.float64())
+    # What lies under a null may be anything, so this can only rule infinity out.
+    if not np.isinf(to_numpy(array)).any():
+        return Converted(array, bad, reason)
+    infinite = mask(pc.is_inf(array))
+    return Converted(
+        without(array, infinite), infinite if bad is None else bad | infinite, "is not a finite number"
+    )
+
+
+def _spelt(array: pa.Array) -> pa.Array:
+    """Typed values as text: 1, 2.5, true, 2027-01-31."""
+    if is_text(array.type):
+        return array
+    if pa.types.is_timestamp(array.type):
+        texts = _date(array, Want("", "date")).array.cast(pa.string())
+        return pc.replace_substring_regex(texts, r"( 00:00:00)?\.0+$", "")
+    if pa.types.is_decimal(array.type):
+        return pc.replace_substring_regex(array.cast(pa.string()), r"\.0*$|(\.\d*[1-9])0+$", r"\1")
+    texts = array.cast(pa.string())
+    if pa.types.is_floating(array.type):
+        # Arrow writes a long whole number with an exponent.
+        long = from_numpy(matches(texts, r"-0|.*e\+1[0-7]"))
+        return pc.if_else(long, array.cast(pa.int64(), safe=False).cast(pa.string()), texts)
+    return texts
+
+
+def _category(array: pa.Array, want: Want) -> Converted:
+    if pa.types.is_dictionary(array.type) and len(array.dictionary) > max(len(array), 1024):
+        array = array.dictionary_decode()
+    if not pa.types.is_dictionary(array.type):
+        array = (array.cast(pa.string()) if pa.types.is_null(array.type) else array).dictionary_encode()
+    texts = _spelt(plain(array.dictionary)).cast(pa.string())
+    codes, names = array.indices.cast(pa.int32()), spelling.names(texts, want.spelling)
+    if names.null_count or not names.equals(texts):
+        distinct = names.dictionary_encode()
+        codes, names = distinct.indices.take(codes), distinct.dictionary
+    return Converted(pa.DictionaryArray.from_arrays(codes, names, safe=False))
+
+
+def _text(array: pa.Array, want: Want) -> Converted:
+    return Converted(_spelt(array))
+
+
+def _date(array: pa.Array, want: Want) -> Converted:
+    if not is_date(array.type):
+        return spelling.dates(_spelt(array), want.spelling)
+    return Converted(pc.cast(array, spelling.MOMENT, safe=False))
+
+
+def _lists(array: pa.Array) -> pa.Array:
+    """Lists as they are, and text such as a,b or [1, 2] cut into its items."""
+    if is_list(array.type):
+        return array
+    inside = pc.utf8_trim(_spelt(array), "[] ")
+    return pc.split_pattern_regex(inside, r"""["']?\s*[,;|]\s*["']?""")
+
+
+def _owners(lists: pa.Array, bad: Mask) -> Mask:
+    """Which lists hold one of the bad items."""
+    return np.bincount(np.repeat(np.arange(len(lists)), lengths(lists))[bad], minlength=len(lists)) > 0
+
+
+def _vector(array: pa.Array, want: Want) -> Converted:
+    if array.null_count == len(array):
+        return Converted(pa.nulls(len(array), pa.list_(pa.float32(), want.width)))
+    lists = _lists(without(array, matches(array, r"\s*")) if is_text(array.type) else array)
+    items, bad_items, _ = _number(plain(lists.flatten()), want._replace(spelling="."))
+    given, sizes = valid(lists), lengths(lists)
+    good = given & (sizes == want.width)
+    if bad_items is not None:
+        good &= ~_owners(lists, bad_items)
+    if good.all():
+        return Converted(pa.FixedSizeListArray.from_arrays(items, want.width))
+    vectors = pa.FixedSizeListArray.from_arrays(items.filter(from_numpy(np.repeat(good, sizes))), want.width)
+    return Converted(spread(vectors, good), given & ~good, f"is not a list of {want.width:,} finite numbers")
+
+
+def _labels(array: pa.Array, want: Want) -> Converted:
+    lists = _lists(array)
+    items = lists.flatten() if is_list(array.type) else pc.utf8_trim(lists.flatten(), "\"'")
+    items = _category(plain(items), want).array
+    ends = np.concatenate([[0], np.cumsum(lengths(lists))])
+    offsets = np.concatenate([[0], np.cumsum(valid(items))])[ends].astype(np.int32)
+    return Converted(pa.ListArray.from_arrays(from_numpy(offsets), items.drop_null(), mask=lists.is_null()))
+
+
+def _sparse(array: pa.Array, want: Want) -> Converted:
+    if pa.types.is_null(array.type):
+        return Converted(pa.nulls(len(array), SPARSE))
+    if not is_sparse(array.type):
+        raise _misfit(array, want)
+    values = array.field("value")
+    if not (bad := ~np.isfinite(to_numpy(values.flatten()))).any():
+        return Converted(array)
+    bad = _owners(values, bad)
+    return Converted(spread(array.filter(from_numpy(~bad)), ~bad), bad, "holds a number that is not finite")
+
+
+def is_sparse(type: pa.DataType) -> bool:
+    return type in (SPARSE, pa.struct([SPARSE.field(0), ("value", pa.list_(pa.float32()))]))
+
+
+_FORMS = {
+    "number": _number,
+    "category": _category,
+    "text": _text,
+    "date": _date,
+    "vector": _vector,
+    "labels": _labels,
+    "sparse": _sparse,
+}

@@ -1,0 +1,142 @@
+"""CSV and its kin, parsed by Arrow: as it stands where it can be, and mended first where it must be."""
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import ClassVar
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import csv
+
+from nncore.features.columns import Want
+from nncore.sources.cells import BadCell, Mask, spread, whole
+from nncore.sources.convert import CATEGORY
+from nncore.sources.dialect import Layout
+from nncore.sources.piece import Asked, Chunk, Names, Piece
+from nncore.sources.rows import Scan
+from nncore.sources.spelling import NO_NUMBER
+from nncore.sources.text import TextPiece, not_text
+
+
+@dataclass(frozen=True, kw_only=True)
+class CsvPiece(TextPiece):
+    """Its `first_row` and its blocks count the header as a row, since the wants may yet decide on that."""
+
+    layout: Layout
+
+    untyped: ClassVar[bool] = True
+
+    @cached_property
+    def places(self) -> dict[str, int]:
+        """The columns by name. One without a name is column_N, and a second x is x_2."""
+        places: dict[str, int] = {}
+        for place, cell in enumerate(self.layout.first):
+            name = stem = cell if self.layout.header and cell else f"column_{place + 1}"
+            repeat = 1
+            while name in places:
+                repeat += 1
+                name = f"{stem}_{repeat}"
+            places[name] = place
+        return places
+
+    def schema(self) -> pa.Schema:
+        return pa.schema([(name, pa.string()) for name in self.places])
+
+    def expecting(self, wants: Sequence[Want]) -> Piece:
+        if self.reading.header != "auto":
+            return self
+        cells, own = (
+            Names(self.layout.first),
+            [want.name for want in wants if want.name not in dict(self.file.partitions)],
+        )
+        if any(cells.match(name) for name in own):
+            return replace(self, layout=self.layout._replace(header=True))
+        numbered = [int(match[1]) for name in own if (match := re.fullmatch(r"column_(\d+)", name))]
+        if own and len(numbered) == len(own) and any(self.layout.first[n - 1 : n] != ("",) for n in numbered):
+            return replace(self, layout=self.layout._replace(header=False))
+        return self
+
+    def mark(self, column: str) -> str:
+        return self.layout.marks[self.places[column]] if column in self.places else ""
+
+    def row_number(self, row: int) -> int:
+        return max(0, row - self.layout.header)
+
+    def parse(self, data: bytes, first_row: int, rows: int, asked: Asked) -> Chunk:
+        if self.layout.header and not first_row:
+            data, rows = data[_first_end(data, self) + 1 :], rows - 1
+        first_row = self.row_number(first_row)
+        if not rows:
+            return Chunk(first_row, 0, {})
+        if self.syntax.padded:
+            data = Scan(data, self.syntax).unpadded().data
+        commas = [wants[0].spelling == "," for wants in asked.values() if wants[0].kind == "number"]
+        mark = "," if 2 * sum(commas) > len(commas) else "."
+        quick = {name: _quickest(wants, mark) for name, wants in asked.items()}
+        with suppress(pa.ArrowInvalid):
+            if (table := self._table(data, quick, mark)).num_rows == rows:
+                return Chunk(first_row, rows, {name: whole(table[name]) for name in asked})
+        data, good, bad = self._mended(Scan(data, self.syntax))
+        if not good.any():
+            return Chunk(first_row, rows, dict.fromkeys(asked, pa.nulls(rows, pa.string())), bad)
+        try:
+            table = self._table(data, dict.fromkeys(asked, pa.string()), mark)
+        except pa.ArrowInvalid as error:
+            raise not_text(self.file, self.reading) if "UTF8" in str(error) else error from None
+        columns = {name: spread(whole(table[name]), good) if bad else whole(table[name]) for name in asked}
+        return Chunk(first_row, rows, columns, bad)
+
+    def _table(self, data: bytes, types: dict[str, pa.DataType], mark: str) -> pa.Table:
+        separator, quote, backslash, _, _ = self.syntax
+        types = types or {next(iter(self.places)): pa.binary()}
+        return csv.read_csv(
+            pa.BufferReader(data),
+            csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=list(self.places)),
+            csv.ParseOptions(
+                delimiter=separator.decode(),
+                quote_char=quote.decode(),
+                escape_char=backslash and "\\",
+                newlines_in_values=True,
+            ),
+            csv.ConvertOptions(
+                column_types=types,
+                include_columns=list(types),
+                null_values=[*NO_NUMBER, " "],
+                decimal_point=mark,
+            ),
+        )
+
+    def _mended(self, scan: Scan) -> tuple[bytes, Mask, list[BadCell]]:
+        """The rows that have a field for each column, less any trailing separators; which they are; the others."""
+        (starts, ends), fields, width = scan.rows, scan.fields(), len(self.places)
+        good, stops = fields == width, ends.copy()
+        for row in np.flatnonzero(fields > width).tolist():
+            stops[row] = scan.separators[np.searchsorted(scan.separators, starts[row]) + width - 1]
+            good[row] = not scan.data[stops[row] : ends[row]].strip(b' "' + self.syntax.separator)
+        bad = [
+            BadCell(
+                row,
+                "",
+                scan.data[starts[row] : ends[row]][:200].decode(errors="replace"),
+                f"has {fields[row]} field{'s' * int(fields[row] > 1)} where the table has {width}",
+            )
+            for row in np.flatnonzero(~good).tolist()
+        ]
+        spans = zip(starts[good].tolist(), stops[good].tolist(), strict=True)
+        return b"\n".join([*(scan.data[start:stop] or b'""' for start, stop in spans), b""]), good, bad
+
+
+def _first_end(data: bytes, piece: TextPiece) -> int:
+    """Where the first row ends. Most headers are found without a scan of the whole block."""
+    ends = Scan(data[: 2**14], piece.syntax).rows[1]
+    return int((ends if len(ends) else Scan(data, piece.syntax).rows[1])[0])
+
+
+def _quickest(wants: Sequence[Want], mark: str) -> pa.DataType:
+    """The type in which Arrow can parse a column for all its wants."""
+    if all(want.kind == "number" and (want.spelling == ",") == (mark == ",") for want in wants):
+        return pa.float64()
+    return CATEGORY if all(want.kind == "category" for want in wants) else pa.string()

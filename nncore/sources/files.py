@@ -1,0 +1,207 @@
+"""Which files a DATA argument means, and their bytes. Local paths never load fsspec."""
+
+import glob
+import hashlib
+import os
+import re
+import zlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+from urllib.parse import unquote
+
+import pyarrow as pa
+
+from nncore.errors import UserError, nearest
+
+_HIDDEN = re.compile(r"(^|/)([._]|~\$)")
+_NOT_DATA = re.compile(
+    r"(^|/)(readme|licen[sc]e|notice|copying|changelog)(\.(txt|rst))?$|(^|/)(thumbs\.db|desktop\.ini)$"
+    r"|(~|\$folder\$|\._copying_|\.parquet\.[0-9a-f]{8})$"
+    r"|\.(crc|md5|sha1|sha256|md|pdf|html|png|names|ya?ml|py|ipynb|lock|bak|swp"
+    r"|te?mp|part|partial|filepart|crdownload|download|inprogress)$",
+    re.IGNORECASE,
+)
+
+
+class Incomplete(UserError):
+    """A file that stops short, as one does while it is being copied."""
+
+
+@dataclass(frozen=True)
+class File:
+    """One input file, as it was when it was listed."""
+
+    #: Absolute, and without credentials: fit for messages and records.
+    url: str
+    #: Relative to the DATA argument, and unique within a run.
+    name: str
+    size: int
+    #: The time of the last change, or the ETag.
+    stamp: str
+    #: Hive folders such as store=01/, as (column, text). None is a null.
+    partitions: tuple[tuple[str, str | None], ...] = ()
+    #: The URL with its credentials, if it has any.
+    secret: str = field(default="", repr=False, compare=False)
+
+    @property
+    def remote(self) -> bool:
+        return "://" in self.url
+
+    def open(self) -> pa.NativeFile:
+        """The file's bytes, open for random access."""
+        try:
+            if not self.remote:
+                return pa.OSFile(self.url)
+            system, path = _filesystem(self.secret or self.url)
+            return pa.PythonFile(system.open(path, "rb"), mode="r")
+        except (FileNotFoundError, PermissionError) as error:
+            cause = "is gone" if isinstance(error, FileNotFoundError) else "may not be read"
+            raise UserError(f"{self.url} {cause}. Check the file and its permissions.") from None
+
+
+def find(data: Sequence[str], *, allow_empty: bool = False) -> list[File]:
+    """List the files that these files, folders, globs and URLs mean: sorted, and each once."""
+    listed: dict[str, tuple[str, str, int, str]] = {}
+    for argument in data:
+        place = os.fspath(argument).removeprefix("file://")
+        entries = sorted(_remote(place) if "://" in place else _local(place))
+        if not entries and not allow_empty:
+            raise UserError(f"No data file matches {_public(place)}. {_advice(place)}")
+        for identity, *entry in entries:
+            listed.setdefault(identity, tuple(entry))  # type: ignore[arg-type]
+    if not data and not allow_empty:
+        raise UserError("No data is given. Name a file, a folder, a glob or a URL.")
+    names = [name for _, name, _, _ in listed.values()]
+    if len(set(names)) < len(names):
+        urls = [_public(url) for url, _, _, _ in listed.values()]
+        shared = os.path.commonprefix(urls).rfind("/") + 1
+        names = [url[shared:] for url in urls]
+    files = [
+        File(_public(url), name, size, stamp, _partitions(_public(url)), url if url != _public(url) else "")
+        for name, (url, _, size, stamp) in zip(names, listed.values(), strict=True)
+    ]
+    return sorted(files, key=lambda file: file.url)
+
+
+def fingerprint(file: File) -> str:
+    """A digest of the bytes and the partition values, whatever the file's name.
+
+    A Parquet footer would not do: two values can change places and leave it as it was. So every byte
+    counts, but past the first MiB by way of CRC-32, which costs less than SHA-256.
+    """
+    digest = hashlib.sha256(repr((file.size, file.partitions)).encode())
+    with file.open() as stream:
+        digest.update(stream.read_buffer(min(file.size, 2**20)))
+        while chunk := stream.read_buffer(2**18):
+            digest.update(zlib.crc32(chunk).to_bytes(4))
+    return digest.hexdigest()[:32]
+
+
+_Entry = tuple[str, str, str, int, str]
+"""What makes a file the same file, then its URL, name, size and stamp."""
+
+
+def _local(place: str) -> Iterator[_Entry]:
+    place = os.path.abspath(os.path.expanduser(place))
+    literal = os.path.exists(place)
+    root = (place if os.path.isdir(place) else os.path.dirname(place)) if literal else _root(place)
+    seen: set[str] = set()
+    for match in [place] if literal else sorted(glob.glob(place, recursive=True)):
+        for path, real in _walk(match, os.path.realpath(match), seen):
+            name = path[len(root) :].lstrip(os.sep).replace(os.sep, "/")
+            if path == place or _is_data(name):
+                try:
+                    status = os.stat(path)
+                except FileNotFoundError:  # Renamed since the listing, as a finished copy is.
+                    continue
+                yield real, path, name, status.st_size, str(status.st_mtime_ns)
+
+
+def _walk(path: str, real: str, seen: set[str]) -> Iterator[tuple[str, str]]:
+    """Every file at or under a path, with its real path. Links are followed, but never in a circle."""
+    if os.path.isfile(path):
+        yield path, real
+    elif os.path.isdir(path) and real not in seen:
+        seen.add(real)
+        try:
+            entries = sorted(os.scandir(path), key=lambda entry: (entry.is_symlink(), entry.name))
+        except PermissionError:
+            raise UserError(f"The folder {path} may not be read. Check its permissions.") from None
+        for entry in entries:
+            if not _HIDDEN.match(entry.name):
+                target = os.path.realpath(entry) if entry.is_symlink() else os.path.join(real, entry.name)
+                yield from _walk(entry.path, target, seen)
+
+
+def _remote(url: str) -> Iterator[_Entry]:
+    system, path = _filesystem(url)
+    web = url.startswith(("http://", "https://"))
+    system.invalidate_cache()
+    try:
+        if not web and glob.has_magic(path):
+            root, found = _root(path), system.glob(path, detail=True)
+            for folder in [name for name, info in found.items() if info["type"] == "directory"]:
+                found |= system.find(folder, detail=True)
+        elif (info := system.info(path))["type"] == "file":
+            root, found = path.rpartition("/")[0], {path: info}
+        else:
+            root, found = path, system.find(path, detail=True)
+    except FileNotFoundError:
+        return
+    except PermissionError:
+        raise UserError(f"{_public(url)} may not be read. Check the credentials.") from None
+    # Some file systems keep the host, or the archive, out of their paths.
+    before, _, after = (
+        url.rpartition(root.strip("/")) if root.strip("/") else (url.split("://")[0] + "://", "", "")
+    )
+    chain = after[after.index("::") :] if "::" in after else ""
+    for name, info in found.items():
+        relative = _public(name)[len(_public(root)) :].lstrip("/")
+        if info["type"] == "file" and not name.endswith("/") and (name == path or _is_data(relative)):
+            whole = url if name == path else before + name.lstrip("/") + chain
+            marks = ("ETag", "etag", "mtime", "LastModified", "Last-Modified", "updated", "created")
+            stamp = next((str(info[mark]) for mark in marks if info.get(mark)), "")
+            yield _public(whole), whole, relative, info["size"] or 0, stamp
+
+
+def _filesystem(url: str) -> tuple[Any, str]:
+    import fsspec
+
+    try:
+        system, path = fsspec.url_to_fs(url)
+    except (ImportError, ValueError) as error:
+        raise UserError(f"{_public(url)} cannot be opened: {error}") from None
+    return system, path
+
+
+def _public(url: str) -> str:
+    """A URL without its user, password and signed query."""
+    if "://" not in url:
+        return url
+    return re.sub(r"(https?://[^?]*)\?.*", r"\1", re.sub(r"://[^/]*@", "://", url))
+
+
+def _root(pattern: str) -> str:
+    """The folder that a glob starts in."""
+    return os.path.dirname(re.split(r"[*?\[]", pattern)[0])
+
+
+def _is_data(name: str) -> bool:
+    return not _HIDDEN.search(name) and not _NOT_DATA.search(name)
+
+
+def _partitions(url: str) -> tuple[tuple[str, str | None], ...]:
+    values = {unquote(key): unquote(text) for key, text in re.findall(r"(?<=/)([^/=]+)=([^/]*)(?=/)", url)}
+    return tuple(
+        (key, None if text == "__HIVE_DEFAULT_PARTITION__" else text) for key, text in values.items()
+    )
+
+
+def _advice(place: str) -> str:
+    folder, name = os.path.split(os.path.abspath(place))
+    if os.path.isdir(place):
+        return "The folder is empty, or holds only hidden, temporary or documentation files."
+    if "://" not in place and os.path.isdir(folder) and (others := os.listdir(folder)):
+        return nearest(name, sorted(others))
+    return "Check the path."

@@ -1,0 +1,126 @@
+"""Parquet, by row groups."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from nncore.errors import UserError
+from nncore.sources.files import File, Incomplete
+from nncore.sources.piece import BATCH_BYTES, BATCH_ROWS, Asked, Chunk, Piece
+
+#: Row groups are joined until a piece has this many rows, or this many bytes before compression.
+PIECE_ROWS = 2 * BATCH_ROWS
+PIECE_BYTES = 32 * 2**20
+
+# Spark's INT96 times reach years that nanoseconds do not.
+_OPTIONS = {"coerce_int96_timestamp_unit": "us"}
+
+
+class _Footer(NamedTuple):
+    metadata: pq.FileMetaData
+    schema: pa.Schema
+    #: The stored columns that make up each of the schema's.
+    leaves: dict[str, list[int]]
+
+
+@lru_cache(maxsize=8)
+def _footer(file: File) -> _Footer:
+    """Parsed once for all of a file's pieces in a process, and never sent to another."""
+    with file.open() as source:
+        if file.size < 12 or source.read_at(4, file.size - 4) not in (b"PAR1", b"PARE"):
+            raise Incomplete(
+                f"{file.url} has no Parquet footer: it is still being written, was cut short or is not Parquet. "
+                "Wait for it, or copy it again."
+            )
+        with _sound(file):
+            parquet = pq.ParquetFile(source, **_OPTIONS)
+            leaves: dict[str, list[int]] = {}
+            for leaf, path in enumerate(parquet.reader.column_paths):
+                leaves.setdefault(path[0], []).append(leaf)
+            if len(leaves) < len(names := parquet.schema_arrow.names):
+                twice = next(name for name in names if names.count(name) > 1)
+                raise UserError(f"{file.url} has two columns named {twice!r}. Rename one.")
+            return _Footer(parquet.metadata, parquet.schema_arrow, leaves)
+
+
+@contextmanager
+def _sound(file: File) -> Iterator[None]:
+    """Tell damage from a passing fault. Arrow reports it as its own error, or as a bare OSError."""
+    try:
+        yield
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError, OSError) as error:
+        if isinstance(error, OSError) and (error.errno or type(error) is not OSError):
+            raise
+        cause = str(error).strip().partition("\n")[0]
+        raise UserError(f"{file.url} cannot be read as Parquet ({cause}). Write or copy it again.") from None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ParquetPiece(Piece):
+    #: All of them if None.
+    groups: range | None = None
+
+    def schema(self) -> pa.Schema:
+        return _footer(self.file).schema
+
+    def split(self) -> Sequence[Piece]:
+        metadata = _footer(self.file).metadata
+        pieces: list[Piece] = []
+        start = first_row = rows = size = 0
+        for number in range(metadata.num_row_groups):
+            group = metadata.row_group(number)
+            rows, size = rows + group.num_rows, size + group.total_byte_size
+            if rows >= PIECE_ROWS or size >= PIECE_BYTES or number + 1 == metadata.num_row_groups:
+                pieces.append(
+                    replace(self, index=len(pieces), first_row=first_row, groups=range(start, number + 1))
+                )
+                start, first_row, rows, size = number + 1, first_row + rows, 0, 0
+        return pieces or [self]
+
+    def chunks(self, asked: Asked) -> Iterator[Chunk]:
+        metadata, schema, leaves = _footer(self.file)
+        numbers = [n for n in self.groups or range(metadata.num_row_groups) if metadata.row_group(n).num_rows]
+        if not numbers:
+            return
+        groups = [metadata.row_group(number) for number in numbers]
+        largest = max(groups, key=lambda group: group.total_byte_size)
+        stored = [largest.column(leaf) for name in asked for leaf in leaves[name]]
+        decoded = sum(max(column.total_uncompressed_size, 4 * column.num_values) for column in stored)
+        coded = [
+            name
+            for name, wants in asked.items()
+            if all(want.kind == "category" for want in wants)
+            and schema.field(name).type in (pa.string(), pa.large_string())
+            and all(_is_coded(group.column(leaves[name][0])) for group in groups)
+        ]
+        # A small piece comes from a store in few requests. Anything else is read through buffers, page by page.
+        at_once = self.file.remote and sum(group.total_byte_size for group in groups) <= 2 * PIECE_BYTES
+        buffer = 0 if largest.total_byte_size <= PIECE_BYTES else max(2**14, 2**24 // max(16, len(stored)))
+        rows = min(BATCH_ROWS, max(1, BATCH_BYTES * largest.num_rows // max(1, decoded)))
+        first_row = self.first_row
+        with self.file.open() as source, _sound(self.file):
+            parquet = pq.ParquetFile(
+                source,
+                metadata=metadata,
+                read_dictionary=coded,
+                pre_buffer=at_once,
+                buffer_size=buffer,
+                **_OPTIONS,
+            )
+            for batch in parquet.iter_batches(rows, numbers, list(asked), use_threads=False):
+                yield Chunk(first_row, batch.num_rows, {name: batch.column(name) for name in asked})
+                first_row += batch.num_rows
+
+
+def _is_coded(column: pq.ColumnChunkMetaData) -> bool:
+    """Whether the strings are stored as a dictionary, with little that overflowed it."""
+    return bool(
+        column.has_dictionary_page
+        and not any(encoding.startswith("DELTA") for encoding in column.encodings)
+        and column.total_uncompressed_size <= 2**21 + 2 * column.num_values
+    )

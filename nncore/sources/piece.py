@@ -1,0 +1,163 @@
+"""A piece of a file, and the batches that it gives. Each format says only how its rows are decoded."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from nncore.errors import UserError, nearest
+from nncore.features.buffers import strings
+from nncore.features.columns import Want
+from nncore.sources.cells import BadCell, Unreadable
+from nncore.sources.convert import convert
+from nncore.sources.files import File
+from nncore.sources.spelling import MARKS
+from nncore.spec import Reading
+
+BATCH_ROWS = 131_072
+BATCH_BYTES = 32 * 2**20
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Some rows of a file. A bad cell is null in `columns`; its row is still there."""
+
+    file: File
+    #: Counted from 0 over the file's data rows.
+    first_row: int
+    rows: int
+    columns: dict[Want, pa.Array]
+    #: In the order of their rows, which count from the start of the batch.
+    bad: list[BadCell]
+
+
+def refusal(batch: Batch, cell: BadCell) -> UserError:
+    """The error with which a bad cell stops a run."""
+    column = f", column {cell.column!r}" if cell.column else ""
+    other = ", train with another role for the column," if cell.column else ","
+    return UserError(
+        f"{batch.file.url}, row {batch.first_row + cell.row + 1}{column}: {cell.value!r} {cell.reason}. "
+        f"Mend it{other} or allow a share of rows to be set aside with `rejects`."
+    )
+
+
+class Chunk(NamedTuple):
+    """Rows as a format decodes them."""
+
+    first_row: int
+    rows: int
+    columns: Mapping[str, pa.Array]
+    bad: Sequence[BadCell] = ()
+
+
+Asked = Mapping[str, Sequence[Want]]
+"""The wants of each column, under the name that the file gives it."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Piece(ABC):
+    """An independent unit of parallel work, small to pickle."""
+
+    file: File
+    reading: Reading
+    index: int = 0
+    first_row: int = 0
+
+    #: Whether the rows are parsed from text, and so costly to read twice.
+    parsed: ClassVar[bool] = False
+    #: Whether the format has no types, so that all its values are text.
+    untyped: ClassVar[bool] = False
+    #: The column that the format itself sets apart as the label.
+    label: ClassVar[str] = ""
+
+    @abstractmethod
+    def schema(self) -> pa.Schema:
+        """The file's own columns."""
+
+    @abstractmethod
+    def chunks(self, asked: Asked) -> Iterator[Chunk]:
+        """Decode these columns, in whatever type is quickest for their wants."""
+
+    @abstractmethod
+    def split(self) -> Sequence["Piece"]:
+        """Cut a piece that is a whole file into pieces for parallel work."""
+
+    def expecting(self, wants: Sequence[Want]) -> "Piece":
+        """The piece, with what the file leaves open settled by the names that are wanted."""
+        return self
+
+    def mark(self, column: str) -> str:
+        """The decimal mark that the start of the file shows for a column."""
+        return ""
+
+    def read(self, wants: Sequence[Want]) -> Iterator[Batch]:
+        """Stream the rows, with each column in the forms that are wanted."""
+        piece = self.expecting(wants)
+        own, partitions = piece.schema().names, dict(self.file.partitions)
+        names = Names([*own, *(key for key in partitions if key not in own)])
+        matched = {want: names.match(want.name) for want in wants}
+        spelt = {want: piece._spelt(want, name or "") for want, name in matched.items()}
+        asked: dict[str, list[Want]] = {}
+        for want, name in matched.items():
+            if name is not None and (name not in partitions or name in own):
+                asked.setdefault(name, []).append(spelt[want])
+        for chunk in piece.chunks(asked):
+            for start in range(0, chunk.rows, BATCH_ROWS):
+                rows = min(BATCH_ROWS, chunk.rows - start)
+                bad = [
+                    cell._replace(row=cell.row - start) for cell in chunk.bad if 0 <= cell.row - start < rows
+                ]
+                columns = {}
+                for want, name in matched.items():
+                    if name in asked:
+                        array = chunk.columns[name].slice(start, rows)
+                    elif name is not None:
+                        array = _constant(partitions[name], rows)
+                    elif want.optional:
+                        array = pa.nulls(rows)
+                    else:
+                        raise UserError(
+                            f"{self.file.url} has no column {want.name!r}. {nearest(want.name, names.all)}"
+                        )
+                    columns[want] = self._converted(array, spelt[want], bad)
+                yield Batch(self.file, chunk.first_row + start, rows, columns, sorted(set(bad)))
+
+    def _spelt(self, want: Want, column: str) -> Want:
+        """The want with the spelling that holds here: the setting, else the file's, else the training data's."""
+        if want.kind == "date":
+            return want._replace(spelling=self.reading.date_format or want.spelling)
+        if want.kind == "number" or want.spelling in MARKS:
+            given = self.reading.decimal if self.reading.decimal in MARKS else ""
+            return want._replace(spelling=given or self.mark(column) or want.spelling)
+        return want
+
+    def _converted(self, array: pa.Array, want: Want, bad: list[BadCell]) -> pa.Array:
+        try:
+            converted, wrong, reason = convert(array, want)
+        except Unreadable as error:
+            raise UserError(f"{self.file.url}, column {want.name!r}: {error}") from None
+        if wrong is not None:
+            rows = np.flatnonzero(wrong).tolist()
+            bad += [BadCell(row, want.name, str(array[row].as_py())[:200], reason) for row in rows]
+        return converted
+
+
+class Names:
+    """Column names, which match exactly, or else without regard to case and outer spaces."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        self.all = dict.fromkeys(names)
+        self._folded: dict[str, str | None] = {}
+        for name in self.all:
+            key = name.strip().casefold()
+            self._folded[key] = None if key in self._folded else name
+
+    def match(self, name: str) -> str | None:
+        return name if name in self.all else self._folded.get(name.strip().casefold())
+
+
+def _constant(text: str | None, rows: int) -> pa.Array:
+    return pa.nulls(rows, pa.string()) if text is None else pa.repeat(strings([text])[0], rows)

@@ -1,0 +1,202 @@
+"""What the text formats share: decompression, and blocks that end where a row does."""
+
+import codecs
+import lzma
+import re
+import zipfile
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
+
+import numpy as np
+import pyarrow as pa
+
+from nncore.errors import MAX_LINE_BYTES, UserError
+from nncore.sources.files import File, Incomplete
+from nncore.sources.piece import Asked, Chunk, Piece
+from nncore.sources.rows import Scan, Syntax
+from nncore.spec import Reading
+
+BLOCK_BYTES = 4 * 2**20
+PIECE_BLOCKS = 8
+HEAD_BYTES = 2**16
+
+_MAGIC = {
+    "gzip": rb"\x1f\x8b",
+    "bz2": rb"BZh[1-9](1AY&SY|\x17rE8P)",
+    "zstd": rb"\x28\xb5\x2f\xfd",
+    "lz4": rb"\x04\x22\x4d\x18",
+    "xz": rb"\xfd7zXZ",
+    "zip": rb"PK\x03\x04",
+}
+
+
+def _packing(source: pa.NativeFile) -> str:
+    start = source.read(10)
+    source.seek(0)
+    return next((name for name, magic in _MAGIC.items() if re.match(magic, start)), "")
+
+
+def _is_utf8(reading: Reading) -> bool:
+    try:
+        return codecs.lookup(reading.encoding).name in ("utf-8", "utf-8-sig")
+    except LookupError:
+        raise UserError(
+            f"reading.encoding: {reading.encoding!r} is no encoding. Try cp1252 or utf-16."
+        ) from None
+
+
+def not_text(file: File, reading: Reading) -> UserError:
+    return UserError(
+        f"{file.url} is not {reading.encoding} text. If it is text in another encoding, set reading.encoding, "
+        "such as cp1252 or utf-16. The formats are Parquet, CSV, JSON Lines and LIBSVM."
+    )
+
+
+@contextmanager
+def opened(file: File, reading: Reading) -> Iterator[Any]:
+    """The file as a stream of UTF-8."""
+    with ExitStack() as stack:
+        stream = stack.enter_context(file.open())
+        packing = _packing(stream)
+        try:
+            if packing == "zip":
+                archive = zipfile.ZipFile(stream)
+                members = [name for name in archive.namelist() if not re.search(r"/$|^__MACOSX/", name)]
+                if len(members) != 1:
+                    raise UserError(
+                        f"{file.url} is a workbook or an archive of several files. Save each table as CSV."
+                    )
+                stream = archive.open(members[0])
+            elif packing:
+                stream = stack.enter_context(
+                    lzma.open(stream) if packing == "xz" else pa.CompressedInputStream(stream, packing)
+                )
+            yield stream if _is_utf8(reading) else codecs.getreader(reading.encoding)(stream)
+        except UnicodeError:
+            raise not_text(file, reading) from None
+        except (EOFError, OSError, lzma.LZMAError, zipfile.BadZipFile) as error:
+            if not packing or getattr(error, "errno", None):
+                raise
+            short = isinstance(error, EOFError) or re.search("Truncated|not a zip file", str(error))
+            raise (Incomplete if short else UserError)(
+                f"{file.url} cannot be decompressed ({error}). Wait until it is whole, or copy it again."
+            ) from None
+
+
+def _read(stream: Any, size: int) -> bytes:
+    data: bytes | str = stream.read(size)
+    return data.encode() if isinstance(data, str) else data
+
+
+def head(file: File, reading: Reading, size: int = HEAD_BYTES) -> tuple[bytes, int]:
+    """Whole lines from the start of a file, and the length of the byte-order mark before them."""
+    with opened(file, reading) as stream:
+        data = _read(stream, size)
+        while (
+            (more := _read(stream, len(data)))
+            and max(map(data.count, b"\r\n")) < 30
+            and len(data) < MAX_LINE_BYTES
+        ):
+            data += more
+    if b"\0" in data[:1024]:
+        raise not_text(file, reading)
+    mark = len(codecs.BOM_UTF8) if data.startswith(codecs.BOM_UTF8) else 0
+    if not (data := data[mark : max(map(data.rfind, b"\r\n")) + 1] if more else data[mark:] + b"\n"):
+        raise _too_long(file, 0)
+    return data, mark
+
+
+def _too_long(file: File, row: int) -> UserError:
+    return UserError(
+        f"{file.url}, row {row + 1}: the row is longer than the limit of {MAX_LINE_BYTES >> 20} MiB. "
+        "Check the line breaks, and that each quote is closed."
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class TextPiece(Piece):
+    """A whole text file, or some blocks of one that allows random access."""
+
+    syntax: Syntax
+    #: Where the rows begin, in bytes of UTF-8.
+    offset: int
+    #: The bytes and rows of each block. If None, the piece runs to the end of the file.
+    blocks: tuple[tuple[int, int], ...] | None = None
+
+    parsed: ClassVar[bool] = True
+
+    @abstractmethod
+    def parse(self, data: bytes, first_row: int, rows: int, asked: Asked) -> Chunk:
+        """Decode a block, whose rows have been counted."""
+
+    def row_number(self, row: int) -> int:
+        """The data row that a row of the text is."""
+        return row
+
+    def split(self) -> Sequence[Piece]:
+        if self.file.size <= BLOCK_BYTES * PIECE_BLOCKS or not _is_utf8(self.reading):
+            return [self]
+        with self.file.open() as source:
+            if _packing(source):
+                return [self]
+        blocks = [(size, rows) for _, size, rows in self._cut()]
+        pieces: list[Piece] = []
+        offset, first_row = self.offset, 0
+        for start in range(0, len(blocks), PIECE_BLOCKS):
+            some = tuple(blocks[start : start + PIECE_BLOCKS])
+            pieces.append(replace(self, index=len(pieces), first_row=first_row, offset=offset, blocks=some))
+            offset, first_row = (
+                offset + sum(size for size, _ in some),
+                first_row + sum(rows for _, rows in some),
+            )
+        return pieces or [self]
+
+    def chunks(self, asked: Asked) -> Iterator[Chunk]:
+        first_row = self.first_row
+        for data, size, rows in self._cut() if self.blocks is None else self._known(self.blocks):
+            if rows:
+                try:
+                    yield self.parse(data[:size], first_row, rows, asked)
+                except UnicodeError:
+                    raise not_text(self.file, self.reading) from None
+                first_row += rows
+
+    def _known(self, blocks: Sequence[tuple[int, int]]) -> Iterator[tuple[bytes, int, int]]:
+        with self.file.open() as source:
+            source.seek(self.offset)
+            for size, rows in blocks:
+                data = source.read(size)
+                # Only the last row of a file may lack its line break.
+                if len(data) < size - 1 or (len(data) == size and data[-1] not in b"\r\n"):
+                    raise Incomplete(
+                        f"{self.file.url} changed while it was read. Run again once it is whole."
+                    )
+                yield data.ljust(size, b"\n"), size, rows
+
+    def _cut(self) -> Iterator[tuple[bytes, int, int]]:
+        """Stream the file in blocks: some bytes, how many of them are whole rows, and how many rows."""
+        with opened(self.file, self.reading) as stream:
+            rest, seen, ended = _read(stream, self.offset)[self.offset :], 0, False
+            while not ended:
+                more = _read(stream, max(BLOCK_BYTES, len(rest)))
+                ended = not more
+                if not (data := rest + (more or b"\n")).strip() and ended:
+                    return
+                scan = Scan(data, self.syntax)
+                starts, ends = scan.rows
+                size = int(scan.breaks[-1]) + 1 if len(scan.breaks) else 0
+                rest = data[size:]
+                if (long := np.append(ends - starts, len(rest)) > MAX_LINE_BYTES).any():
+                    raise _too_long(self.file, self.row_number(seen + int(long.argmax())))
+                if (quote := size if ended and rest else scan.runaway()) is not None:
+                    row = self.row_number(seen + int(np.searchsorted(ends, quote)))
+                    raise UserError(
+                        f"{self.file.url}, row {row + 1}: a quote opens a field and is not closed at its end. "
+                        "Close it, and write a quote within a quoted field twice."
+                    )
+                if size:
+                    yield data, size, len(starts)
+                seen += len(starts)
