@@ -6,7 +6,7 @@ import pyarrow as pa
 
 from nncore.features.columns import Want
 from nncore.sources.cells import BadCell
-from nncore.sources.files import File, Incomplete, find, fingerprint
+from nncore.sources.files import File, Incomplete, find, fingerprint, refresh, stat
 from nncore.sources.formats import whole_file
 from nncore.sources.kinds import Found
 from nncore.sources.piece import Batch, Names, Piece, refusal
@@ -27,7 +27,9 @@ __all__ = [
     "find",
     "fingerprint",
     "pieces",
+    "refresh",
     "refusal",
+    "stat",
     "survey",
     "table_pieces",
     "table_survey",

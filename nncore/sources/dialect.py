@@ -3,6 +3,7 @@
 import re
 import tempfile
 from collections import Counter
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -123,7 +124,7 @@ def _cells(scan: Scan) -> list[list[str]]:
     for start, end in zip(*(places.tolist() for places in scan.rows), strict=True):
         low, high = np.searchsorted(scan.separators, [start, end])
         cuts = [start - 1, *scan.separators[low:high].tolist(), end]
-        cells = [scan.data[left + 1 : right].decode() for left, right in zip(cuts, cuts[1:], strict=False)]
+        cells = [scan.data[left + 1 : right].decode() for left, right in pairwise(cuts)]
         rows.append(
             [(cell[1:-1].replace(quote * 2, quote) if cell[:1] == quote else cell).strip() for cell in cells]
         )

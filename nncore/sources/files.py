@@ -6,7 +6,7 @@ import os
 import re
 import zlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 from urllib.parse import unquote
 
@@ -61,27 +61,38 @@ class File:
 
 
 def find(data: Sequence[str], *, allow_empty: bool = False) -> list[File]:
-    """List the files that these files, folders, globs and URLs mean: sorted, and each once."""
-    listed: dict[str, tuple[str, str, int, str]] = {}
-    for argument in data:
-        place = os.fspath(argument).removeprefix("file://")
-        entries = sorted(_remote(place) if "://" in place else _local(place))
-        if not entries and not allow_empty:
-            raise UserError(f"No data file matches {_public(place)}. {_advice(place)}")
-        for identity, *entry in entries:
-            listed.setdefault(identity, tuple(entry))  # type: ignore[arg-type]
+    """List the files that these files, folders, globs and URLs mean: sorted, and each once.
+
+    With `allow_empty`, a folder may be empty and a glob may match nothing. A local path must still exist.
+    """
     if not data and not allow_empty:
         raise UserError("No data is given. Name a file, a folder, a glob or a URL.")
-    names = [name for _, name, _, _ in listed.values()]
-    if len(set(names)) < len(names):
-        urls = [_public(url) for url, _, _, _ in listed.values()]
-        shared = os.path.commonprefix(urls).rfind("/") + 1
-        names = [url[shared:] for url in urls]
-    files = [
-        File(_public(url), name, size, stamp, _partitions(_public(url)), url if url != _public(url) else "")
-        for name, (url, _, size, stamp) in zip(names, listed.values(), strict=True)
-    ]
-    return sorted(files, key=lambda file: file.url)
+    listed: dict[str, File] = {}
+    for place in (os.fspath(argument).removeprefix("file://") for argument in data):
+        found = list(_remote(place) if "://" in place else _local(place))
+        # An object store has no empty folders.
+        exists = "://" in place or os.path.isdir(_root(_absolute(place) + os.sep))
+        if not found and not (allow_empty and exists):
+            raise UserError(f"No data file matches {_public(place)}. {_advice(place)}")
+        for identity, file in found:
+            listed.setdefault(identity, file)
+    files = sorted(listed.values(), key=lambda file: file.url)
+    if len({file.name for file in files}) < len(files):
+        shared = os.path.commonprefix([file.url.split("/") for file in files])  # noqa: RUF071
+        return [replace(file, name=file.url.split("/", len(shared))[-1]) for file in files]
+    return files
+
+
+def stat(url: str) -> File | None:
+    """The file at a URL as it is now, or None if it is gone. The URL is never taken for a glob."""
+    found = _remote(url, literal=True) if "://" in url else _local(url) if os.path.isfile(url) else []
+    return next((file for _, file in found if file.url == _public(url)), None)
+
+
+def refresh(file: File) -> File | None:
+    """The file as it is now: equal to the given one if it has not changed, and None if it is gone."""
+    now = stat(file.secret or file.url)
+    return now and replace(file, size=now.size, stamp=now.stamp)
 
 
 def fingerprint(file: File) -> str:
@@ -98,12 +109,18 @@ def fingerprint(file: File) -> str:
     return digest.hexdigest()[:32]
 
 
-_Entry = tuple[str, str, str, int, str]
-"""What makes a file the same file, then its URL, name, size and stamp."""
+def _file(url: str, name: str, size: int, stamp: str) -> File:
+    public = _public(url)
+    return File(public, name, size, stamp, _partitions(public), "" if url == public else url)
 
 
-def _local(place: str) -> Iterator[_Entry]:
-    place = os.path.abspath(os.path.expanduser(place))
+def _absolute(place: str) -> str:
+    return os.path.abspath(os.path.expanduser(place))
+
+
+def _local(place: str) -> Iterator[tuple[str, File]]:
+    """Each file, after the real path by which a second way to it is known."""
+    place = _absolute(place)
     literal = os.path.exists(place)
     root = (place if os.path.isdir(place) else os.path.dirname(place)) if literal else _root(place)
     seen: set[str] = set()
@@ -115,7 +132,7 @@ def _local(place: str) -> Iterator[_Entry]:
                     status = os.stat(path)
                 except FileNotFoundError:  # Renamed since the listing, as a finished copy is.
                     continue
-                yield real, path, name, status.st_size, str(status.st_mtime_ns)
+                yield real, _file(path, name, status.st_size, str(status.st_mtime_ns))
 
 
 def _walk(path: str, real: str, seen: set[str]) -> Iterator[tuple[str, str]]:
@@ -134,12 +151,12 @@ def _walk(path: str, real: str, seen: set[str]) -> Iterator[tuple[str, str]]:
                 yield from _walk(entry.path, target, seen)
 
 
-def _remote(url: str) -> Iterator[_Entry]:
+def _remote(url: str, literal: bool = False) -> Iterator[tuple[str, File]]:
     system, path = _filesystem(url)
-    web = url.startswith(("http://", "https://"))
+    literal = literal or url.startswith(("http://", "https://"))
     system.invalidate_cache()
     try:
-        if not web and glob.has_magic(path):
+        if not literal and glob.has_magic(path):
             root, found = _root(path), system.glob(path, detail=True)
             for folder in [name for name, info in found.items() if info["type"] == "directory"]:
                 found |= system.find(folder, detail=True)
@@ -162,7 +179,7 @@ def _remote(url: str) -> Iterator[_Entry]:
             whole = url if name == path else before + name.lstrip("/") + chain
             marks = ("ETag", "etag", "mtime", "LastModified", "Last-Modified", "updated", "created")
             stamp = next((str(info[mark]) for mark in marks if info.get(mark)), "")
-            yield _public(whole), whole, relative, info["size"] or 0, stamp
+            yield _public(whole), _file(whole, relative, info["size"] or 0, stamp)
 
 
 def _filesystem(url: str) -> tuple[Any, str]:

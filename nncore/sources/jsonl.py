@@ -24,7 +24,8 @@ class JsonPiece(TextPiece):
     keys: pa.Schema
 
     def schema(self) -> pa.Schema:
-        return self.keys
+        """A key that has shown only nulls is taken as text, which holds whatever may come."""
+        return pa.schema({key.name: pa.string() if key.type == pa.null() else key.type for key in self.keys})
 
     def expecting(self, wants: Sequence[Want]) -> Piece:
         """A key that the first lines lack may still come."""
@@ -33,18 +34,33 @@ class JsonPiece(TextPiece):
         return replace(self, keys=pa.schema([*self.keys, *later.items()]))
 
     def parse(self, data: bytes, first_row: int, rows: int, asked: Asked) -> Chunk:
-        types = {name: self.keys.field(name).type for name in asked}
-        types |= {
-            name: pa.float64()
-            for name, wants in asked.items()
-            if types[name] == pa.int64() and all(want.kind == "number" for want in wants)
-        }
+        own = self.schema()
+        types = {name: own.field(name).type for name in asked}
+        for name, wants in asked.items():
+            if self.keys.field(name).type in (pa.int64(), pa.null()) and {want.kind for want in wants} == {
+                "number"
+            }:
+                types[name] = pa.float64()
         with suppress(pa.ArrowException):
             if (table := _table(data, pa.schema(types))).num_rows == rows:
                 table.validate(full=True)
                 return Chunk(first_row, rows, {name: whole(table[name]) for name in asked})
         records, bad = _records(data)
-        columns = {name: _column([record.get(name) for record in records], types[name]) for name in asked}
+        columns = {}
+        for name, wants in asked.items():
+            values = [record.get(name) for record in records]
+            columns[name] = _column(values, types[name])
+            if columns[name].type != types[name] and any(want.kind == "raw" for want in wants):
+                # A column that is copied to the output must have one type from its first row to its last.
+                for row, value in enumerate(values):
+                    if value is not None and _column([value], types[name]).type != types[name]:
+                        values[row] = None
+                        bad.append(
+                            BadCell(
+                                row, name, str(value)[:200], f"is not {types[name]} as the first rows are"
+                            )
+                        )
+                columns[name] = _column(values, types[name])
         return Chunk(first_row, rows, columns, bad)
 
 

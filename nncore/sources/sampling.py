@@ -93,7 +93,7 @@ def _samples(holders: dict[str, list[tuple[Piece, pa.Field]]]) -> dict[str, list
     samples: dict[str, list[pa.Array]] = defaultdict(list)
     most = min(20_000, max(100, SAMPLE_CELLS // max(1, len(holders) * len(plan))))
     for piece, names in plan.values():
-        for chunk in islice(piece.chunks({own: [Want(own, "raw")] for own in names}), SAMPLE_CHUNKS):
+        for chunk in islice(piece.chunks({own: [Want(own, "text")] for own in names}), SAMPLE_CHUNKS):
             for own, name in list(names.items()) if chunk.rows else []:
                 values = _thinned(chunk.columns[own].drop_null(), most)
                 values = plain(values.dictionary_decode() if pa.types.is_dictionary(values.type) else values)

@@ -70,10 +70,10 @@ def opened(file: File, reading: Reading) -> Iterator[Any]:
                         f"{file.url} is a workbook or an archive of several files. Save each table as CSV."
                     )
                 stream = archive.open(members[0])
+            elif packing == "xz":
+                stream = stack.enter_context(lzma.LZMAFile(stream))
             elif packing:
-                stream = stack.enter_context(
-                    lzma.open(stream) if packing == "xz" else pa.CompressedInputStream(stream, packing)
-                )
+                stream = stack.enter_context(pa.CompressedInputStream(stream, packing))
             yield stream if _is_utf8(reading) else codecs.getreader(reading.encoding)(stream)
         except UnicodeError:
             raise not_text(file, reading) from None
