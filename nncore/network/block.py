@@ -35,11 +35,15 @@ class Block:
         parts = (self.dense, self.sparse, self.labels, self.weights)
         return sum(part.nbytes for part in parts if part is not None)
 
+    def __sizeof__(self) -> int:
+        # A cluster moves the smaller of a task's arguments.
+        return self.nbytes
+
     def __getitem__(self, rows: slice | Array) -> Self:
         """A view of a range of rows, or a copy of the rows with these numbers."""
         sparse, labels, weights = self.sparse, self.labels, self.weights
         return type(self)(
-            self.dense[rows],
+            self.dense[rows] if isinstance(rows, slice) else self.dense.take(rows, axis=0),
             None if sparse is None else sparse[rows],
             None if labels is None else labels[rows],
             None if weights is None else weights[rows],

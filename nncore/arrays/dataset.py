@@ -1,0 +1,94 @@
+"""Blocks as row chunks. In memory, on disk and on a cluster differ only in where the chunks are."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Self, TypeVar
+
+import numpy as np
+
+from nncore.arrays.engine import Engine
+from nncore.arrays.graph import Graph
+from nncore.arrays.shelf import Shelf
+from nncore.network.block import Block
+from nncore.optimize.interface import State, Update
+
+R = TypeVar("R")
+#: A leg is so many chunks in each lane: a few seconds, after which a run can stop, or save its state.
+LEG_CHUNKS, MOST_LANES, LANE_STATE_BYTES = 4, 16, 32 * 2**20
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    engine: Engine
+    #: One handle for each Block, which a task can take as an argument.
+    chunks: Sequence[Any]
+    rows: int
+    m: float
+
+    def total(self, function: Callable[[Block], R]) -> R:
+        """The sum of function(block) over all blocks, in a fixed order."""
+        return self.engine.total(function, self.chunks)
+
+    def first(self, function: Callable[[Block], R]) -> R:
+        """function(block) for one block, which is a fair sample where the rows are shuffled."""
+        return self.engine.total(function, self.chunks[:1])
+
+    def map(self, function: Callable[[Block], Block]) -> Self:
+        graph = Graph()
+        blocks = graph.each("block", partial(_shelved, function, self.engine.shelf()), self.chunks)
+        return replace(self, chunks=self.engine.run(graph, [], blocks)[1])
+
+    @property
+    def _lanes(self) -> int:
+        """It follows the size of the data alone, so the model is the same on any threads or workers."""
+        return min(1 << (max(len(self.chunks) // 8, 1).bit_length() - 1), MOST_LANES)
+
+    @property
+    def legs(self) -> int:
+        """The number of sweeps that make an epoch."""
+        return max(1, len(self.chunks) // (self._lanes * LEG_CHUNKS))
+
+    def sweep(self, update: Update, state: State, leg: int, seed: int) -> State:
+        """Carry the state through one leg of an epoch, whose chunks come in a random order.
+
+        The state travels to the chunks. On large data several lanes carry a copy each, and the result
+        is their mean; unless the state is so large that copies would cost more than they gain.
+        """
+        epoch, part = divmod(leg, self.legs)
+        order = np.array_split(np.random.default_rng([seed, epoch]).permutation(len(self.chunks)), self.legs)[
+            part
+        ]
+        lanes = self._lanes if sum(array.nbytes for array in state.values()) < LANE_STATE_BYTES else 1
+        graph = Graph()
+        function, ends = graph.shared(update), [graph.shared(state)] * lanes
+        for turn, chunk in enumerate(order.tolist()):
+            copy = turn < lanes or self.engine.may_repeat
+            place = (turn // lanes) / -(-len(order) // lanes), 1 / -(-len(order) // lanes)
+            arguments = function, ends[turn % lanes], self.chunks[chunk], [seed, epoch, chunk], place, copy
+            ends[turn % lanes] = graph.call("sweep", _advance, *arguments)
+        result: State = self.engine.run(graph, [graph.call("mean", _mean, *ends) if lanes > 1 else ends[0]])[
+            0
+        ][0]
+        return result
+
+
+def _shelved(function: Callable[[Block], Block], shelf: Shelf, block: Block) -> Any:
+    result = function(block)
+    return shelf.put(result, result.nbytes)
+
+
+def _advance(
+    update: Update, state: State, block: Block, seed: list[int], place: tuple[float, float], copy: bool
+) -> State:
+    own = {name: array.copy() for name, array in state.items()} if copy else state
+    if len(block):
+        update(own, block, np.random.default_rng(seed), place)
+    return own
+
+
+def _mean(*states: State) -> State:
+    return {
+        name: np.asarray(np.mean([state[name] for state in states], axis=0), array.dtype)
+        for name, array in states[0].items()
+    }

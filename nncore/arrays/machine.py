@@ -1,0 +1,69 @@
+"""The cores and memory that this process may use."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import dask.config
+import psutil
+from dask.system import CPU_COUNT
+from dask.utils import parse_bytes
+from threadpoolctl import ThreadpoolController
+
+from nncore.errors import UserError
+
+#: The interpreter with its libraries, and a thread's batch in its several forms.
+BASE_BYTES, THREAD_BYTES = 300 * 10**6, 200 * 10**6
+
+
+def budget_bytes(memory: str) -> int:
+    """The budget as given, or else half of the machine's or the container's memory."""
+    if not memory:
+        limits = [Path("/sys/fs/cgroup", name) for name in ("memory.max", "memory/memory.limit_in_bytes")]
+        values = [path.read_text().strip() for path in limits if path.exists()]
+        return min([psutil.virtual_memory().total, *(int(value) for value in values if value.isdigit())]) // 2
+    try:
+        budget = parse_bytes(memory)
+    except ValueError:
+        raise UserError(f"The memory budget {memory!r} is not a size. Write it like 4GB or 800MB.") from None
+    if budget < BASE_BYTES:
+        raise UserError(
+            f"The memory budget {memory!r} is less than thetapipe itself needs. Give at least 300MB."
+        )
+    return budget
+
+
+def thread_count(budget: int) -> int:
+    """Dask's `num_workers` if it is set, but never more than the cores or the budget can carry."""
+    wanted: int = dask.config.get("num_workers", None) or CPU_COUNT
+    return max(1, min(wanted, CPU_COUNT, (budget - BASE_BYTES) // THREAD_BYTES))
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
+
+
+_lock = threading.Lock()
+_holders = 0
+_limit: Any = None
+
+
+@contextmanager
+def serial_blas() -> Iterator[None]:
+    """One BLAS thread for as long as any task runs: the chunks fill the cores, and sums keep their order."""
+    global _holders, _limit
+    with _lock:
+        if not _holders:
+            _limit = _blas().limit(limits=1)
+        _holders += 1
+    try:
+        yield
+    finally:
+        with _lock:
+            _holders -= 1
+            if not _holders:
+                _limit.restore_original_limits()
