@@ -1,4 +1,4 @@
-"""Files to Arrow batches: `find` the files, `survey` their columns, cut them into `pieces`, and read those."""
+"""Files to Arrow batches: `find` the files, `survey` their columns, and read their `pieces`."""
 
 from collections.abc import Sequence
 

@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import csv
 
+from nncore.errors import UserError
 from nncore.features.columns import Want
 from nncore.sources.cells import BadCell, Mask, spread, whole
 from nncore.sources.convert import CATEGORY
@@ -66,6 +67,7 @@ class CsvPiece(TextPiece):
         return max(0, row - self.layout.header)
 
     def parse(self, data: bytes, first_row: int, rows: int, asked: Asked) -> Chunk:
+        totals = not first_row and self.offset + len(data) >= self.file.size and self._ends_in_totals(data)
         if self.layout.header and not first_row:
             data, rows = data[_first_end(data, self) + 1 :], rows - 1
         first_row = self.row_number(first_row)
@@ -77,15 +79,19 @@ class CsvPiece(TextPiece):
         mark = "," if 2 * sum(commas) > len(commas) else "."
         quick = {name: _quickest(wants, mark) for name, wants in asked.items()}
         with suppress(pa.ArrowInvalid):
-            if (table := self._table(data, quick, mark)).num_rows == rows:
+            if not totals and (table := self._table(data, quick, mark)).num_rows == rows:
                 return Chunk(first_row, rows, {name: whole(table[name]) for name in asked})
-        data, good, bad = self._mended(Scan(data, self.syntax))
+        data, good, bad = self._mended(Scan(data, self.syntax), totals)
         if not good.any():
             return Chunk(first_row, rows, dict.fromkeys(asked, pa.nulls(rows, pa.string())), bad)
         try:
             table = self._table(data, dict.fromkeys(asked, pa.string()), mark)
         except pa.ArrowInvalid as error:
-            raise not_text(self.file, self.reading) if "UTF8" in str(error) else error from None
+            if "UTF8" in str(error):
+                raise not_text(self.file, self.reading) from None
+            raise UserError(
+                f"{self.file.url}, after row {first_row}: {error}. Check its quotes and backslashes."
+            ) from None
         columns = {name: spread(whole(table[name]), good) if bad else whole(table[name]) for name in asked}
         return Chunk(first_row, rows, columns, bad)
 
@@ -109,21 +115,31 @@ class CsvPiece(TextPiece):
             ),
         )
 
-    def _mended(self, scan: Scan) -> tuple[bytes, Mask, list[BadCell]]:
-        """The rows that have a field for each column, less any trailing separators; which they are; the others."""
+    def _ends_in_totals(self, data: bytes) -> bool:
+        """Whether a sheet's last row is the word Total, some empty cells and some numbers."""
+        last = data[-4096:].rstrip().rpartition(b"\n")[2].split(self.syntax.separator)
+        cells = [cell.strip(b'" ') for cell in last]
+        words = b" ".join(cell for cell in cells if re.search(rb"[A-Za-z]{2}", cell))
+        return b"" in cells and bool(re.fullmatch(rb"(?i)(grand )?(totals?|sum):?", words))
+
+    def _mended(self, scan: Scan, totals: bool) -> tuple[bytes, Mask, list[BadCell]]:
+        """The rows that fit the table, less trailing separators; which those are; and the others."""
         (starts, ends), fields, width = scan.rows, scan.fields(), len(self.places)
         good, stops = fields == width, ends.copy()
         for row in np.flatnonzero(fields > width).tolist():
             stops[row] = scan.separators[np.searchsorted(scan.separators, starts[row]) + width - 1]
             good[row] = not scan.data[stops[row] : ends[row]].strip(b' "' + self.syntax.separator)
-        bad = [
-            BadCell(
-                row,
-                "",
-                scan.data[starts[row] : ends[row]][:200].decode(errors="replace"),
-                f"has {fields[row]} field{'s' * int(fields[row] > 1)} where the table has {width}",
-            )
+        reasons = {
+            row: f"has {fields[row]} of the table's {width} fields"
+            if fields[row] < width
+            else f"has {fields[row]} fields, but the table has {width}"
             for row in np.flatnonzero(~good).tolist()
+        }
+        if totals:
+            good[-1], reasons[len(good) - 1] = False, "is a row of totals"
+        bad = [
+            BadCell(row, "", scan.data[starts[row] : ends[row]][:200].decode(errors="replace"), reason)
+            for row, reason in reasons.items()
         ]
         spans = zip(starts[good].tolist(), stops[good].tolist(), strict=True)
         return b"\n".join([*(scan.data[start:stop] or b'""' for start, stop in spans), b""]), good, bad
@@ -137,6 +153,6 @@ def _first_end(data: bytes, piece: TextPiece) -> int:
 
 def _quickest(wants: Sequence[Want], mark: str) -> pa.DataType:
     """The type in which Arrow can parse a column for all its wants."""
-    if all(want.kind == "number" and (want.spelling == ",") == (mark == ",") for want in wants):
+    if all(want.kind == "number" and (want.spelling or ".") == mark for want in wants):
         return pa.float64()
     return CATEGORY if all(want.kind == "category" for want in wants) else pa.string()

@@ -50,7 +50,7 @@ def sniff(sample: bytes, reading: Reading) -> tuple[Syntax, int, Layout]:
     width = _width(first, rest, header)
     columns = [[row[column] for row in rest if column < len(row)] for column in range(width)]
     first = (first + [""] * width)[:width]
-    marks = _marks([[cell, *cells] for cell, cells in zip(first, columns, strict=True)])
+    marks = _marks([[cell, *cells] for cell, cells in zip(first, columns, strict=True)], syntax.separator)
     return syntax, skipped + int(scan.rows[0][start]), Layout(tuple(first), header, marks)
 
 
@@ -62,7 +62,7 @@ def _given(reading: Reading) -> bytes:
 
 
 def _syntax(sample: bytes, given: bytes) -> Syntax:
-    """The syntax under which most rows have the same number of fields. DuckDB is asked if that is not plain."""
+    """The syntax under which most rows have one number of fields. Unless that is plain, DuckDB is asked."""
 
     def candidate(separator: bytes, quote: bytes = b'"', backslash: bool = False) -> Syntax:
         padded = separator == b" " or sample.count(separator + b" ") > 0.9 * sample.count(separator)
@@ -73,6 +73,8 @@ def _syntax(sample: bytes, given: bytes) -> Syntax:
         if syntax.separator == b" ":
             scan = Scan(re.sub(rb" +(?=[\r\n])", b"", sample), syntax).unpadded()
         counts = np.bincount(scan.fields(), minlength=3)
+        if syntax.quote != b'"' and scan.runaway() is not None:
+            return 0
         return float(counts[2:].max() / max(1, counts.sum()))
 
     options = [candidate(mark) for mark in ([given] if given else _SEPARATORS) if given or mark in sample]
@@ -144,45 +146,41 @@ def _usual(rows: list[list[str]]) -> int:
 
 
 def _title_rows(rows: list[list[str]]) -> int:
-    """How many rows stand above the table. In doubt a row is kept, and then reported if it does not fit."""
+    """How many rows stand above the table. In doubt a row is kept, and reported if it does not fit."""
     usual = _usual(rows)
     full = max(_filled(row) for row in rows if len(row) == usual)
-    for start, row in enumerate(rows[:_TITLE_ROWS]):
+
+    def is_comment(row: list[str]) -> bool:
+        return row[0].startswith("#") and not _names_types(row, rows[1:2] if len(row) == usual else [])
+
+    def is_lone(row: list[str]) -> bool:
+        return _filled(row) == 1 < full and bool(row[0]) and not _TYPED.fullmatch(row[0])
+
+    def is_full(row: list[str]) -> bool:
         # A data frame's index has no name.
-        if _filled(row) + (not row[0] and full > 1) >= full and len(row) <= usual + 1 and row[0][:1] != "#":
-            if start and _names_types(row, rows[start + 1 :]) and not _names_types(rows[0], rows[1:], 2):
-                return start
-            break
-    for start, row in enumerate(rows[:_TITLE_ROWS]):
-        lone = _filled(row) == 1 < full and row[0] and not _TYPED.fullmatch(row[0])
-        if not (lone and (len(row) < usual or _names_later(rows[start + 1 :]))) and not (
-            row[0][:1] == "#" and len(row) != usual
-        ):
-            return start
-    return 0
+        return _filled(row) + (not row[0] and full > 1) >= full and len(row) <= usual + 1
+
+    start = next((n for n, row in enumerate(rows[:_TITLE_ROWS]) if is_full(row) and not is_comment(row)), 0)
+    top, first, rest = rows[0], rows[start], rows[start + 1 :]
+    if _names_types(first, rest) and (is_comment(top) or len(top) != usual or 2 * _filled(top) <= usual):
+        return start
+    if all(map(is_lone, rows[:start])) and _is_header(first, rest):
+        return start
+    return next(
+        (n for n, row in enumerate(rows) if len(row) == usual or not (is_lone(row) or is_comment(row))), 0
+    )
 
 
-def _names_later(rows: list[list[str]]) -> bool:
-    start = next((number for number, row in enumerate(rows) if _filled(row) > 1), None)
-    return start is not None and "" not in rows[start] and _is_header(rows[start], rows[start + 1 :])
-
-
-def _typed_columns(width: int, rows: list[list[str]]) -> list[int]:
-    """The columns that hold mostly numbers, dates or booleans."""
-    typed = []
-    for column in range(width):
-        cells = [row[column] for row in rows[:20] if column < len(row) and row[column] not in _NO_VALUE]
-        if 2 * sum(bool(_TYPED.fullmatch(cell)) for cell in cells) > len(cells):
-            typed.append(column)
-    return typed
-
-
-def _names_types(row: list[str], below: list[list[str]], least: int = 1) -> bool:
-    """Whether words stand above numbers. `least` asks for a row that fills most of the table's width."""
-    if least > 1 and (len(row) < _usual(below) or 2 * _filled(row) <= len(row)):
-        return False
-    cells = [row[column] for column in _typed_columns(len(row), below)]
-    return any(cell not in _NO_VALUE and not _TYPED.fullmatch(cell) for cell in cells)
+def _names_types(row: list[str], below: list[list[str]]) -> bool:
+    """Whether a word stands above a column that holds mostly numbers, dates or booleans."""
+    for column, name in enumerate(row):
+        if name not in _NO_VALUE and not _TYPED.fullmatch(name):
+            cells = [
+                cell for other in below[:20] for cell in other[column : column + 1] if cell not in _NO_VALUE
+            ]
+            if 2 * sum(bool(_TYPED.fullmatch(cell)) for cell in cells) > len(cells):
+                return True
+    return False
 
 
 def _is_header(first: list[str], rest: list[list[str]]) -> bool:
@@ -210,9 +208,11 @@ def _width(first: list[str], rest: list[list[str]], header: bool) -> int:
     return max((column + 1 for row in used for column, cell in enumerate(row) if cell), default=1)
 
 
-def _marks(columns: list[list[str]]) -> tuple[str, ...]:
+def _marks(columns: list[list[str]], separator: bytes) -> tuple[str, ...]:
     """Each column's decimal mark. One whose numbers do not tell follows the others."""
     cells = [cell for column in columns for cell in column]
+    if separator != b";" and "," not in "".join(cells):
+        return ("." if separator == b"," else "",) * len(columns)
     fitting = spelling.numeric(strings(cells))
     ends = np.cumsum([len(column) for column in columns])[:-1]
     points, commas = (np.split(fitting[mark], ends) for mark in spelling.MARKS)
@@ -223,5 +223,6 @@ def _marks(columns: list[list[str]]) -> tuple[str, ...]:
         for mark, point, comma in zip(own, points, commas, strict=True)
         if mark and (point | comma).mean() > 0.3
     }
-    shared = voters.pop() if len(voters) == 1 else ""
+    # Semicolons come from where the point groups thousands.
+    shared = voters.pop() if len(voters) == 1 else spelling.UNCLEAR if separator == b";" else ""
     return tuple(mark or shared for mark in own)

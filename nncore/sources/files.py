@@ -5,15 +5,17 @@ import hashlib
 import os
 import re
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 from typing import Any
 from urllib.parse import unquote
 
 import pyarrow as pa
 
-from nncore.errors import UserError, nearest
+from nncore.errors import UserError, nearest, without_credentials
 
+_WEB = ("http://", "https://")
 _HIDDEN = re.compile(r"(^|/)([._]|~\$)")
 _NOT_DATA = re.compile(
     r"(^|/)(readme|licen[sc]e|notice|copying|changelog)(\.(txt|rst))?$|(^|/)(thumbs\.db|desktop\.ini)$"
@@ -54,7 +56,10 @@ class File:
             if not self.remote:
                 return pa.OSFile(self.url)
             system, path = _filesystem(self.secret or self.url)
-            return pa.PythonFile(system.open(path, "rb"), mode="r")
+            stream = system.open(path, "rb", block_size=2**20)
+            if self.url.startswith(_WEB) and not _seeks(stream):
+                return pa.BufferReader(system.cat_file(path))
+            return pa.PythonFile(stream, mode="r")
         except (FileNotFoundError, PermissionError) as error:
             cause = "is gone" if isinstance(error, FileNotFoundError) else "may not be read"
             raise UserError(f"{self.url} {cause}. Check the file and its permissions.") from None
@@ -73,7 +78,7 @@ def find(data: Sequence[str], *, allow_empty: bool = False) -> list[File]:
         # An object store has no empty folders.
         exists = "://" in place or os.path.isdir(_root(_absolute(place) + os.sep))
         if not found and not (allow_empty and exists):
-            raise UserError(f"No data file matches {_public(place)}. {_advice(place)}")
+            raise UserError(f"No data file matches {without_credentials(place)}. {_advice(place)}")
         for identity, file in found:
             listed.setdefault(identity, file)
     files = sorted(listed.values(), key=lambda file: file.url)
@@ -86,7 +91,7 @@ def find(data: Sequence[str], *, allow_empty: bool = False) -> list[File]:
 def stat(url: str) -> File | None:
     """The file at a URL as it is now, or None if it is gone. The URL is never taken for a glob."""
     found = _remote(url, literal=True) if "://" in url else _local(url) if os.path.isfile(url) else []
-    return next((file for _, file in found if file.url == _public(url)), None)
+    return next((file for _, file in found if file.url == without_credentials(url)), None)
 
 
 def refresh(file: File) -> File | None:
@@ -110,7 +115,7 @@ def fingerprint(file: File) -> str:
 
 
 def _file(url: str, name: str, size: int, stamp: str) -> File:
-    public = _public(url)
+    public = without_credentials(url)
     return File(public, name, size, stamp, _partitions(public), "" if url == public else url)
 
 
@@ -145,6 +150,7 @@ def _walk(path: str, real: str, seen: set[str]) -> Iterator[tuple[str, str]]:
             entries = sorted(os.scandir(path), key=lambda entry: (entry.is_symlink(), entry.name))
         except PermissionError:
             raise UserError(f"The folder {path} may not be read. Check its permissions.") from None
+        _refuse_delta(path, [entry.name for entry in entries])
         for entry in entries:
             if not _HIDDEN.match(entry.name):
                 target = os.path.realpath(entry) if entry.is_symlink() else os.path.join(real, entry.name)
@@ -153,7 +159,7 @@ def _walk(path: str, real: str, seen: set[str]) -> Iterator[tuple[str, str]]:
 
 def _remote(url: str, literal: bool = False) -> Iterator[tuple[str, File]]:
     system, path = _filesystem(url)
-    literal = literal or url.startswith(("http://", "https://"))
+    literal = literal or url.startswith(_WEB)
     system.invalidate_cache()
     try:
         if not literal and glob.has_magic(path):
@@ -161,25 +167,49 @@ def _remote(url: str, literal: bool = False) -> Iterator[tuple[str, File]]:
             for folder in [name for name, info in found.items() if info["type"] == "directory"]:
                 found |= system.find(folder, detail=True)
         elif (info := system.info(path))["type"] == "file":
-            root, found = path.rpartition("/")[0], {path: info}
+            root, found = without_credentials(path).rpartition("/")[0], {path: info}
         else:
             root, found = path, system.find(path, detail=True)
     except FileNotFoundError:
         return
     except PermissionError:
-        raise UserError(f"{_public(url)} may not be read. Check the credentials.") from None
+        raise UserError(f"{without_credentials(url)} may not be read. Check the credentials.") from None
+    _refuse_delta(without_credentials(url), found)
     # Some file systems keep the host, or the archive, out of their paths.
     before, _, after = (
         url.rpartition(root.strip("/")) if root.strip("/") else (url.split("://")[0] + "://", "", "")
     )
     chain = after[after.index("::") :] if "::" in after else ""
     for name, info in found.items():
-        relative = _public(name)[len(_public(root)) :].lstrip("/")
+        relative = without_credentials(name).removeprefix(without_credentials(root)).lstrip("/")
         if info["type"] == "file" and not name.endswith("/") and (name == path or _is_data(relative)):
             whole = url if name == path else before + name.lstrip("/") + chain
-            marks = ("ETag", "etag", "mtime", "LastModified", "Last-Modified", "updated", "created")
-            stamp = next((str(info[mark]) for mark in marks if info.get(mark)), "")
-            yield _public(whole), _file(whole, relative, info["size"] or 0, stamp)
+            # A web server need not tell the size.
+            size = len(system.cat_file(name)) if info["size"] is None else info["size"]
+            yield without_credentials(whole), _file(whole, relative, size, _stamp(info))
+
+
+def _seeks(stream: Any) -> bool:
+    """Whether a web server sends the part of a file that is asked for. Some only send all of it."""
+    try:
+        stream.seek(-1, os.SEEK_END)
+        stream.read(1)
+        stream.seek(0)
+    except ValueError:
+        return False
+    return True
+
+
+def _stamp(info: dict[str, Any]) -> str:
+    keys = ("ETag", "etag", "mtime", "LastModified", "Last-Modified", "updated", "created")
+    mark = next((info[key] for key in keys if info.get(key)), "")
+    return str(mark.timestamp() if isinstance(mark, datetime) else mark)
+
+
+def _refuse_delta(folder: str, names: Iterable[str]) -> None:
+    """The folder of a Delta table still holds the rows that were deleted or replaced."""
+    if any("_delta_log" in name for name in names):
+        raise UserError(f"{folder} is a Delta table, whose files hold old rows too. Export it as Parquet.")
 
 
 def _filesystem(url: str) -> tuple[Any, str]:
@@ -188,15 +218,10 @@ def _filesystem(url: str) -> tuple[Any, str]:
     try:
         system, path = fsspec.url_to_fs(url)
     except (ImportError, ValueError) as error:
-        raise UserError(f"{_public(url)} cannot be opened: {error}") from None
+        raise UserError(
+            f"{without_credentials(url)} cannot be opened: {without_credentials(str(error))}"
+        ) from None
     return system, path
-
-
-def _public(url: str) -> str:
-    """A URL without its user, password and signed query."""
-    if "://" not in url:
-        return url
-    return re.sub(r"(https?://[^?]*)\?.*", r"\1", re.sub(r"://[^/]*@", "://", url))
 
 
 def _root(pattern: str) -> str:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from nncore.features.buffers import from_numpy, valid
 from nncore.features.columns import Kind
@@ -55,8 +56,8 @@ def of_type(type: pa.DataType) -> Found | None:
     return Found("raw", type, reason="it is empty" if pa.types.is_null(type) else f"it holds {type}")
 
 
-def of_lists(type: pa.DataType, sizes: "np.ndarray[tuple[int], np.dtype[np.int32]]") -> Found:
-    """Lists of numbers are vectors if most have one length. Otherwise, lists of integers are sets of codes."""
+def of_lists(type: pa.DataType, sizes: NDArray[np.int32]) -> Found:
+    """Lists of numbers are vectors if most have one length. If not, lists of integers are codes."""
     counts = np.bincount(sizes, minlength=1)
     if counts.argmax() and 2 * counts.max() > len(sizes):
         return Found("vector", type, int(counts.argmax()))
@@ -65,7 +66,7 @@ def of_lists(type: pa.DataType, sizes: "np.ndarray[tuple[int], np.dtype[np.int32
     return Found("raw", type, reason="its lists have no common length")
 
 
-def sizes(lists: pa.Array) -> "np.ndarray[tuple[int], np.dtype[np.int32]]":
+def sizes(lists: pa.Array) -> NDArray[np.int32]:
     return lengths(lists)[valid(lists)]
 
 
@@ -74,22 +75,20 @@ def of_text(texts: pa.Array, reading: Reading, mark: str = "") -> Found:
     if not len(texts):
         return Found("category", pa.string())
     if matches(texts, r"-?(0|[1-9]\d{0,17})").all():
-        return Found("number", pa.int64(), spelling=mark or ".")
+        return Found("number", pa.int64(), spelling=mark if mark == "," else ".")
     if _mostly(texts, matches(texts, "(?i)true|false")):
         return Found("number", pa.bool_(), spelling=".")
     fitting = spelling.numeric(texts)
     mark = reading.decimal if reading.decimal in spelling.MARKS else spelling.likelier(fitting) or mark
-    fits = fitting[mark or "."]
+    fits = fitting["," if mark == "," else "."]
     if _mostly(texts, fits | matches(texts, r"(?i)[+-]?inf(inity)?")):
         # Leading zeros, or more digits than a number holds, make a code.
         if matches(texts, r"0\d+|\d{19,}").any():
             return Found("category", pa.string())
-        integers = not (fits & ~matches(texts, r"[+-]?\d+")).any()
-        return Found(
-            "number",
-            pa.int64() if integers else pa.float64(),
-            spelling=mark or ("." if not matches(texts, ".*,.*").any() else ""),
-        )
+        if not (fits & ~matches(texts, r"[+-]?\d+")).any():
+            return Found("number", pa.int64(), spelling=mark if mark == "," else ".")
+        unclear = mark == spelling.UNCLEAR or (not mark and matches(texts, ".*,.*").any())
+        return Found("number", pa.float64(), spelling="" if unclear else mark or ".")
     if found := _of_dates(texts, reading):
         return found
     distinct = texts.unique()
@@ -103,7 +102,7 @@ def _of_dates(texts: pa.Array, reading: Reading) -> Found | None:
     texts = texts.filter(from_numpy(np.arange(len(texts)) % (len(texts) // _DATE_SAMPLE + 1) == 0))
     if reading.date_format:
         order, fits = reading.date_format, mask(spelling.dates(texts, reading.date_format).array.is_valid())
-    elif matches(texts, r".{0,20}\d.{0,20}[-/., ].{0,20}\d\d.{0,20}").mean() > 0.5:
+    elif matches(texts, r"(\w+[-/., ]+){2,3}\d.{0,35}").mean() > 0.5:
         fitting = spelling.dated(texts)
         order = spelling.likelier(fitting)
         fits = fitting[order or spelling.DAY_FIRST]

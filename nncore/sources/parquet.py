@@ -1,5 +1,6 @@
 """Parquet, by row groups."""
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -10,12 +11,14 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from nncore.errors import UserError
+from nncore.sources.cells import is_text
 from nncore.sources.files import File, Incomplete
 from nncore.sources.piece import BATCH_BYTES, BATCH_ROWS, Asked, Chunk, Piece
 
 #: Row groups are joined until a piece has this many rows, or this many bytes before compression.
 PIECE_ROWS = 2 * BATCH_ROWS
 PIECE_BYTES = 32 * 2**20
+LARGE_GROUP_ROWS = 16_384
 
 # Spark's INT96 times reach years that nanoseconds do not.
 _OPTIONS = {"coerce_int96_timestamp_unit": "us"}
@@ -34,8 +37,8 @@ def _footer(file: File) -> _Footer:
     with file.open() as source:
         if file.size < 12 or source.read_at(4, file.size - 4) not in (b"PAR1", b"PARE"):
             raise Incomplete(
-                f"{file.url} has no Parquet footer: it is still being written, was cut short or is not Parquet. "
-                "Wait for it, or copy it again."
+                f"{file.url} has no Parquet footer: it is still being written, was cut short "
+                "or is not Parquet. Wait for it, or copy it again."
             )
         with _sound(file):
             parquet = pq.ParquetFile(source, **_OPTIONS)
@@ -91,14 +94,17 @@ class ParquetPiece(Piece):
         largest = max(groups, key=lambda group: group.total_byte_size)
         stored = [largest.column(leaf) for name in asked for leaf in leaves[name]]
         decoded = sum(max(column.total_uncompressed_size, 4 * column.num_values) for column in stored)
-        coded = [
-            name
-            for name, wants in asked.items()
-            if all(want.kind == "category" for want in wants)
-            and schema.field(name).type in (pa.string(), pa.large_string())
-            and all(_is_coded(group.column(leaves[name][0])) for group in groups)
-        ]
-        # A small piece comes from a store in few requests. Anything else is read through buffers, page by page.
+        # Only large groups are worth a look each, and a dictionary cuts a batch at each group's end.
+        large = largest.num_rows >= LARGE_GROUP_ROWS
+        coded, finite = [], set()
+        for name, wants in asked.items() if large else ():
+            type, kinds = schema.field(name).type, {want.kind for want in wants}
+            parts = (group.column(leaves[name][0]) for group in groups)
+            if is_text(type) and kinds == {"category"} and all(map(_is_coded, parts)):
+                coded.append(name)
+            elif type in (pa.float32(), pa.float64()) and all(map(_is_finite, parts)):
+                finite.add(name)
+        # A small piece comes from a store in few requests. A large row group is read page by page.
         at_once = self.file.remote and sum(group.total_byte_size for group in groups) <= 2 * PIECE_BYTES
         buffer = 0 if largest.total_byte_size <= PIECE_BYTES else max(2**14, 2**24 // max(16, len(stored)))
         rows = min(BATCH_ROWS, max(1, BATCH_BYTES * largest.num_rows // max(1, decoded)))
@@ -113,7 +119,9 @@ class ParquetPiece(Piece):
                 **_OPTIONS,
             )
             for batch in parquet.iter_batches(rows, numbers, list(asked), use_threads=False):
-                yield Chunk(first_row, batch.num_rows, {name: batch.column(name) for name in asked})
+                yield Chunk(
+                    first_row, batch.num_rows, {name: batch.column(name) for name in asked}, finite=finite
+                )
                 first_row += batch.num_rows
 
 
@@ -124,3 +132,9 @@ def _is_coded(column: pq.ColumnChunkMetaData) -> bool:
         and not any(encoding.startswith("DELTA") for encoding in column.encodings)
         and column.total_uncompressed_size <= 2**21 + 2 * column.num_values
     )
+
+
+def _is_finite(column: pq.ColumnChunkMetaData) -> bool:
+    """Whether the footer rules infinity out, which saves a pass over the values."""
+    known = column.statistics
+    return bool(known is not None and known.has_min_max and math.isfinite(known.max - known.min))

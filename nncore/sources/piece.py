@@ -1,8 +1,9 @@
 """A piece of a file, and the batches that it gives. Each format says only how its rows are decoded."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -51,6 +52,8 @@ class Chunk(NamedTuple):
     rows: int
     columns: Mapping[str, pa.Array]
     bad: Sequence[BadCell] = ()
+    #: Columns that are known to be numbers as they are wanted, none of them infinite.
+    finite: Container[str] = ()
 
 
 Asked = Mapping[str, Sequence[Want]]
@@ -66,8 +69,6 @@ class Piece(ABC):
     index: int = 0
     first_row: int = 0
 
-    #: Whether the rows are parsed from text, and so costly to read twice.
-    parsed: ClassVar[bool] = False
     #: Whether the format has no types, so that all its values are text.
     untyped: ClassVar[bool] = False
     #: The column that the format itself sets apart as the label.
@@ -96,42 +97,42 @@ class Piece(ABC):
     def read(self, wants: Sequence[Want]) -> Iterator[Batch]:
         """Stream the rows, with each column in the forms that are wanted."""
         piece = self.expecting(wants)
-        own, partitions = piece.schema().names, dict(self.file.partitions)
-        names = Names([*own, *(key for key in partitions if key not in own)])
-        matched = {want: names.match(want.name) for want in wants}
-        spelt = {want: piece._spelt(want, name or "") for want, name in matched.items()}
+        own = dict.fromkeys(piece.schema().names)
+        partitions = {key: text for key, text in self.file.partitions if key not in own}
+        names = Names([*own, *partitions])
+        plan = [
+            (want, name, piece._spelt(want, name or ""))
+            for want in wants
+            for name in [names.match(want.name)]
+        ]
         asked: dict[str, list[Want]] = {}
-        for want, name in matched.items():
-            if name is not None and (name not in partitions or name in own):
-                asked.setdefault(name, []).append(spelt[want])
-        for chunk in piece.chunks(asked):
-            for start in range(0, chunk.rows, BATCH_ROWS):
-                rows = min(BATCH_ROWS, chunk.rows - start)
-                bad = [
-                    cell._replace(row=cell.row - start) for cell in chunk.bad if 0 <= cell.row - start < rows
-                ]
-                columns = {}
-                for want, name in matched.items():
-                    if name in asked:
-                        array = chunk.columns[name].slice(start, rows)
-                    elif name is not None:
-                        array = _constant(partitions[name], rows)
-                    elif want.optional:
-                        array = pa.nulls(rows)
-                    else:
-                        raise UserError(
-                            f"{self.file.url} has no column {want.name!r}. {nearest(want.name, names.all)}"
-                        )
-                    columns[want] = self._converted(array, spelt[want], bad)
-                yield Batch(self.file, chunk.first_row + start, rows, columns, sorted(set(bad)))
+        for _, name, spelt in plan:
+            if name is not None and name in own:
+                asked.setdefault(name, []).append(spelt)
+        for chunk in chain.from_iterable(map(_limited, piece.chunks(asked))):
+            columns, bad = {}, list(chunk.bad)
+            for want, name, spelt in plan:
+                if name is None and not want.optional:
+                    raise UserError(
+                        f"{self.file.url} has no column {want.name!r}. {nearest(want.name, names.all)}"
+                    )
+                if name is None:
+                    columns[want] = self._converted(pa.nulls(chunk.rows), spelt, bad)
+                elif name in partitions:
+                    columns[want] = self._converted(_constant(partitions[name], chunk.rows), spelt, bad)
+                elif name in chunk.finite and want.kind == "number":
+                    columns[want] = chunk.columns[name]
+                else:
+                    columns[want] = self._converted(chunk.columns[name], spelt, bad)
+            yield Batch(self.file, chunk.first_row, chunk.rows, columns, sorted(set(bad)))
 
     def _spelt(self, want: Want, column: str) -> Want:
-        """The want with the spelling that holds here: the setting, else the file's, else the training data's."""
+        """The want with the spelling that holds: the setting, else the file's, else the training data's."""
         if want.kind == "date":
             return want._replace(spelling=self.reading.date_format or want.spelling)
         if want.kind == "number" or want.spelling in MARKS:
-            given = self.reading.decimal if self.reading.decimal in MARKS else ""
-            return want._replace(spelling=given or self.mark(column) or want.spelling)
+            marks = (self.reading.decimal, self.mark(column), want.spelling)
+            return want._replace(spelling=next((mark for mark in marks if mark in MARKS), marks[1]))
         return want
 
     def _converted(self, array: pa.Array, want: Want, bad: list[BadCell]) -> pa.Array:
@@ -157,6 +158,18 @@ class Names:
 
     def match(self, name: str) -> str | None:
         return name if name in self.all else self._folded.get(name.strip().casefold())
+
+
+def _limited(chunk: Chunk) -> Iterator[Chunk]:
+    """The chunk in parts that each make a batch. One without rows has none."""
+    if 0 < chunk.rows <= BATCH_ROWS:
+        yield chunk
+        return
+    for start in range(0, chunk.rows, BATCH_ROWS):
+        rows = min(BATCH_ROWS, chunk.rows - start)
+        columns = {name: array.slice(start, rows) for name, array in chunk.columns.items()}
+        bad = [cell._replace(row=cell.row - start) for cell in chunk.bad if 0 <= cell.row - start < rows]
+        yield Chunk(chunk.first_row + start, rows, columns, bad)
 
 
 def _constant(text: str | None, rows: int) -> pa.Array:

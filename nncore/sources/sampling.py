@@ -19,7 +19,9 @@ from nncore.sources.piece import Names, Piece
 SAMPLE_FILES = 8
 SAMPLE_CELLS = 400_000
 #: How far a file is followed for a column that has shown nothing yet.
-SAMPLE_CHUNKS = 16
+SAMPLE_CHUNKS = 8
+
+_EITHER_ORDER = r"(0?\d|1[0-2])[-/](0?\d|1[0-2])[-/]\d\d.*"
 
 
 @dataclass(frozen=True)
@@ -48,13 +50,13 @@ def survey_pieces(files: Sequence[Piece]) -> Survey:
     types = {name: _widened([field.type for _, field in held]) for name, held in holders.items()}
     label = next((piece.label for piece in files if piece.label), "")
     samples = _samples({name: held for name, held in holders.items() if not kinds.of_type(types[name])})
-    columns = {
-        name: replace(
-            _found(name, types[name], held, samples[name], label),
-            optional=len(held) + partitions.get(name, 0) < counted,
-        )
-        for name, held in holders.items()
-    }
+    columns = {}
+    for name, held in holders.items():
+        found = _found(name, types[name], held, samples[name], label)
+        # Numbers in a column that is declared categorical are codes.
+        coded = found.kind == "number" and any(pa.types.is_dictionary(field.type) for _, field in held)
+        optional = len(held) + partitions.get(name, 0) < counted
+        columns[name] = replace(found, kind="category" if coded else found.kind, optional=optional)
     for key, count in partitions.items():
         columns.setdefault(
             key, Found("category", pa.string(), spelling=spelling.CODES, optional=count < counted)
@@ -98,18 +100,13 @@ def _samples(holders: dict[str, list[tuple[Piece, pa.Field]]]) -> dict[str, list
                 values = _thinned(chunk.columns[own].drop_null(), most)
                 values = plain(values.dictionary_decode() if pa.types.is_dictionary(values.type) else values)
                 if not is_list(values.type):
-                    values = values.cast(pa.large_string())
-                    # A LIBSVM row without a label has an empty one.
-                    values = spelling.present(values).drop_null()
+                    values = spelling.present(values.cast(pa.large_string())).drop_null()
                 samples[name].append(values)
                 if len(values) and not (is_text(values.type) and matches(values, _EITHER_ORDER).all()):
                     del names[own]
             if not names:
                 break
     return samples
-
-
-_EITHER_ORDER = r"(0?\d|1[0-2])[-/](0?\d|1[0-2])[-/]\d\d.*"
 
 
 def _thinned(values: pa.Array, most: int) -> pa.Array:
@@ -136,9 +133,9 @@ def _found(
     if name == label and matches(texts, ".*,.*").any():
         return Found("labels", pa.list_(pa.int64() if matches(texts, r"[-+\d,]*").all() else pa.string()))
     found = kinds.of_text(texts, piece.reading, piece.mark(field.name))
+    # Strings in a typed file stay strings, whatever they spell.
     return (
         found
-        if all(piece.untyped or not is_text(field.type) for piece, field in held)
-        and any(piece.untyped for piece, _ in held)
+        if all(piece.untyped for piece, field in held if is_text(_widened([field.type])))
         else replace(found, type=type)
     )

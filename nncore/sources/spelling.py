@@ -18,15 +18,14 @@ from nncore.sources.cells import Converted, Mask, Unreadable, among, mask, match
 MARKS = (".", ",")
 DAY_FIRST, MONTH_FIRST = "%d/%m/%Y", "%m/%d/%Y"
 CODES = "NA"
+#: In place of a decimal mark, where even 1.234 may not be taken for a fraction.
+UNCLEAR = "?"
 MOMENT = pa.timestamp("us")
 
 #: Missing in any column.
 MISSING = ("", "?", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "\\N", "NaN", "nan", "NaT")
 #: Missing among numbers and dates. Among categories, None and - are values like any other.
 NO_NUMBER = (*MISSING, "NA", "na", "n.a.", "None", "none", "Null", "NAN", "-", "--", "–", "—", ".")
-
-#: 1,234 and 1.234: a fraction, or a thousand and more.
-EITHER = r"[+-]?[1-9]\d{0,2}[.,]\d{3}"
 
 _ORNAMENT = r"^([+-]?)[$€£¥₹]\s*|[\s\x{a0}\x{202f}]*[$€£¥₹%]$"
 _GROUPING = r" '’\x{a0}\x{202f}"
@@ -72,14 +71,17 @@ def likelier(fitting: dict[str, Mask]) -> str:
 
 def numbers(texts: pa.Array, mark: str) -> Converted:
     """Text as float64. Without a decimal mark, the text must tell it."""
-    if mark != ",":
+    if mark not in (",", UNCLEAR):
         with suppress(pa.ArrowInvalid):
             return Converted(texts.cast(pa.float64()))
     texts = present(texts)
-    bare = _bare(texts)
+    bare, doubt = _bare(texts), ".," if mark == UNCLEAR else ","
     mark = mark if mark in MARKS else likelier(numeric(texts))
-    if not mark and (unclear := matches(bare, EITHER.replace("[.,]", ","))).any():
-        raise unclear_number(texts[int(unclear.argmax())].as_py())
+    if not mark and (unclear := matches(bare, rf"[+-]?[1-9]\d{{0,2}}[{doubt}]\d{{3}}")).any():
+        raise Unreadable(
+            f"{texts[int(unclear.argmax())].as_py()!r} may have a decimal mark or a thousands mark. "
+            "Set reading.decimal to '.' or ','."
+        )
     good = _fits(bare, mark or ".")
     digits = pc.replace_substring_regex(bare.filter(from_numpy(good)), rf"[^-+\deE{mark or '.'}]", "")
     values = np.full(len(texts), np.nan)
@@ -90,12 +92,6 @@ def numbers(texts: pa.Array, mark: str) -> Converted:
     unread = np.isnan(values)
     reason = "is not a number" + (" with a decimal comma" if mark == "," else "")
     return Converted(from_numpy(values, ~unread), unread & valid(texts), reason)
-
-
-def unclear_number(text: str) -> Unreadable:
-    return Unreadable(
-        f"{text!r} may have a decimal mark or a thousands mark. Set reading.decimal to '.' or ','."
-    )
 
 
 def _moment(text: str, order: str) -> int | None:
@@ -164,18 +160,15 @@ def dates(texts: pa.Array, order: str) -> Converted:
 
 
 def names(texts: pa.Array, spelling: str) -> pa.Array:
-    """Categories, spelt so that a value is the same from a typed file and from text: 1.0 is 1, TRUE true."""
+    """Categories, spelt the same from a typed file and from text: 1.0 is 1, and TRUE is true."""
     texts = pc.utf8_trim_whitespace(texts)
     missing = NO_NUMBER if spelling in MARKS else MISSING if spelling == CODES else (*MISSING, "NA")
     texts = without(texts, among(texts, missing))
-    rules = [
-        (r"^(?:\+|(-))?(0|[1-9]\d*)(?:\.0+)?$", r"\1\2"),
-        ("(?i)^true$", "true"),
-        ("(?i)^false$", "false"),
-    ]
+    if not mask(pc.string_is_ascii(texts))[valid(texts)].all():
+        texts = pc.replace_substring(pc.utf8_normalize(texts, "NFC"), "\N{NO-BREAK SPACE}", " ")
+    if not matches(texts, r"[-+\d]*[+.,]\d+|(?i:true|false)").any():
+        return texts
     if spelling in MARKS:
-        rules.insert(0, (rf"^([+-]?\d+)[{spelling}](\d+?)0*$", r"\1.\2"))
-    if matches(texts, r"[-+\d.,]*[+.,][\d.,]*|(?i:true|false)").any():
-        for pattern, replacement in rules:
-            texts = pc.replace_substring_regex(texts, pattern, replacement)
-    return texts
+        texts = pc.replace_substring_regex(texts, rf"^([+-]?\d+)[{spelling}](\d+?)0*$", r"\1.\2")
+    texts = pc.replace_substring_regex(texts, r"^(?:\+|(-))?(0|[1-9]\d*)(?:\.0+)?$", r"\1\2")
+    return pc.if_else(from_numpy(matches(texts, "(?i)true|false")), pc.ascii_lower(texts), texts)

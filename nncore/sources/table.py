@@ -45,7 +45,9 @@ def whole_table(table: pa.Table) -> TablePiece:
     if len(set(names := table.column_names)) < len(names):
         twice = next(name for name in names if names.count(name) > 1)
         raise UserError(f"The table has two columns named {twice!r}. Rename one.")
-    return TablePiece(file=File("the table", "table", table.nbytes, ""), reading=Reading(), table=table)
+    return TablePiece(
+        file=File("the table", "table", table.nbytes, ""), reading=Reading.model_construct(), table=table
+    )
 
 
 def sparse_rows(offsets: Any, indices: Any, values: Any) -> pa.Array:

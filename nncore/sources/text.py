@@ -6,9 +6,11 @@ import re
 import zipfile
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from itertools import pairwise, takewhile
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -50,7 +52,7 @@ def _is_utf8(reading: Reading) -> bool:
 
 def not_text(file: File, reading: Reading) -> UserError:
     return UserError(
-        f"{file.url} is not {reading.encoding} text. If it is text in another encoding, set reading.encoding, "
+        f"{file.url} is not {reading.encoding} text. For text in another encoding, set reading.encoding, "
         "such as cp1252 or utf-16. The formats are Parquet, CSV, JSON Lines and LIBSVM."
     )
 
@@ -101,7 +103,7 @@ def head(file: File, reading: Reading, size: int = HEAD_BYTES) -> tuple[bytes, i
             and len(data) < MAX_LINE_BYTES
         ):
             data += more
-    if b"\0" in data[:1024]:
+    if 8 * data.count(b"\0") > len(data):
         raise not_text(file, reading)
     mark = len(codecs.BOM_UTF8) if data.startswith(codecs.BOM_UTF8) else 0
     if not (data := data[mark : max(map(data.rfind, b"\r\n")) + 1] if more else data[mark:] + b"\n"):
@@ -126,8 +128,6 @@ class TextPiece(Piece):
     #: The bytes and rows of each block. If None, the piece runs to the end of the file.
     blocks: tuple[tuple[int, int], ...] | None = None
 
-    parsed: ClassVar[bool] = True
-
     @abstractmethod
     def parse(self, data: bytes, first_row: int, rows: int, asked: Asked) -> Chunk:
         """Decode a block, whose rows have been counted."""
@@ -142,7 +142,7 @@ class TextPiece(Piece):
         with self.file.open() as source:
             if _packing(source):
                 return [self]
-        blocks = [(size, rows) for _, size, rows in self._cut()]
+            blocks = self._at_line_feeds(source) or [(size, rows) for _, size, rows in self._cut()]
         pieces: list[Piece] = []
         offset, first_row = self.offset, 0
         for start in range(0, len(blocks), PIECE_BLOCKS):
@@ -153,6 +153,28 @@ class TextPiece(Piece):
                 first_row + sum(rows for _, rows in some),
             )
         return pieces or [self]
+
+    def _at_line_feeds(self, source: pa.NativeFile) -> list[tuple[int, int]]:
+        """Blocks found on several threads, by guessing that a line feed ends a row. Empty if one does not."""
+
+        def edge(place: int) -> int:
+            feed = source.read_at(min(HEAD_BYTES, self.file.size - place), place).find(b"\n")
+            return int(place + feed + 1)
+
+        def block(span: tuple[int, int]) -> tuple[int, int] | None:
+            data = source.read_at(span[1] - span[0], span[0])
+            if span[1] == self.file.size and not data.endswith(b"\n"):
+                data += b"\n"
+            scan = Scan(data, self.syntax)
+            sound = len(data) - 1 in scan.breaks[-1:] and scan.runaway() is None
+            return (len(data), len(scan.rows[0])) if sound else None
+
+        with ThreadPoolExecutor(min(8, pa.cpu_count())) as pool:
+            edges = pool.map(edge, range(self.offset + BLOCK_BYTES, self.file.size, BLOCK_BYTES))
+            spans = list(pairwise(sorted({self.offset, *edges, self.file.size})))
+            blocks = list(takewhile(bool, pool.map(block, spans)))
+            pool.shutdown(cancel_futures=True)
+        return [block for block in blocks if block] if len(blocks) == len(spans) else []
 
     def chunks(self, asked: Asked) -> Iterator[Chunk]:
         first_row = self.first_row
@@ -183,9 +205,9 @@ class TextPiece(Piece):
             while not ended:
                 more = _read(stream, max(BLOCK_BYTES, len(rest)))
                 ended = not more
-                if not (data := rest + (more or b"\n")).strip() and ended:
+                if ended and not rest:
                     return
-                scan = Scan(data, self.syntax)
+                scan = Scan(data := rest + (more or b"\n"), self.syntax)
                 starts, ends = scan.rows
                 size = int(scan.breaks[-1]) + 1 if len(scan.breaks) else 0
                 rest = data[size:]
@@ -194,7 +216,7 @@ class TextPiece(Piece):
                 if (quote := size if ended and rest else scan.runaway()) is not None:
                     row = self.row_number(seen + int(np.searchsorted(ends, quote)))
                     raise UserError(
-                        f"{self.file.url}, row {row + 1}: a quote opens a field and is not closed at its end. "
+                        f"{self.file.url}, row {row + 1}: a quote opens a field but does not close it. "
                         "Close it, and write a quote within a quoted field twice."
                     )
                 if size:

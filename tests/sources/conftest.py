@@ -1,0 +1,61 @@
+"""Small files, written and then read as a stage reads them."""
+
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from nncore import sources
+from nncore.features.columns import Want
+from nncore.spec import Reading
+
+
+class Result(NamedTuple):
+    found: dict
+    values: dict
+    #: (row in the file, column, value)
+    bad: list
+    batches: list
+
+
+def _read(path, *wants, **settings):
+    """Every column as the survey finds it, or else the given wants."""
+    reading, files = Reading(**settings), sources.find([str(path)])
+    found = sources.survey(files, reading, [want.name for want in wants]).columns
+    wants = wants or [Want(name, c.kind, c.width, c.optional, c.spelling) for name, c in found.items()]
+    batches = []
+    for file in files:
+        rows = 0
+        for piece in sources.pieces(file, reading):
+            for batch in piece.read(wants):
+                assert batch.first_row == rows
+                rows += batch.rows
+                for array in batch.columns.values():
+                    array.validate(full=True)
+                    assert len(array) == batch.rows
+                batches.append(batch)
+    values = {w.name: [value for batch in batches for value in batch.columns[w].to_pylist()] for w in wants}
+    bad = [(batch.first_row + c.row, c.column, c.value) for batch in batches for c in batch.bad]
+    return Result(found, values, bad, batches)
+
+
+@pytest.fixture(scope="session")
+def read():
+    return _read
+
+
+@pytest.fixture
+def write(tmp_path):
+    """Write text, bytes, or a dictionary of columns as Parquet."""
+
+    def write(content, name="", **options):
+        path = tmp_path / (name or ("data.parquet" if isinstance(content, dict) else "data.csv"))
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if isinstance(content, dict):
+            pq.write_table(pa.table(content), path, **options)
+        else:
+            path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return path
+
+    return write
