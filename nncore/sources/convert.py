@@ -42,8 +42,12 @@ def plain(array: pa.Array) -> pa.Array:
     """The same values, in a type that Arrow's functions take."""
     if isinstance(array.type, pa.BaseExtensionType):
         return plain(array.storage)
+    if pa.types.is_dictionary(array.type) and pa.types.is_string_view(array.type.value_type):
+        return pa.DictionaryArray.from_arrays(array.indices, plain(array.dictionary))
     if pa.types.is_string_view(array.type):
         return array.cast(pa.large_string())
+    if is_list(array.type) and pa.types.is_string_view(array.type.value_type):
+        return array.cast(pa.large_list(pa.large_string()))
     return array.cast(pa.float32()) if pa.types.is_float16(array.type) else array
 
 

@@ -19,7 +19,7 @@ from nncore.spec import Reading
 _SEPARATORS = (b"\t", b";", b"|", b",")
 _SAMPLE_CELLS = 20_000
 _TITLE_ROWS = 30
-_TYPED = re.compile(r"(?i)[-+−($€£¥₹ ]*[.,]?\d[-+\d.,:/'’\setz]*([ap]m)?[%$€£¥₹)]*|true|false|-?inf")
+_TYPED = re.compile(r"(?i)[-+−($€£¥₹ ]*[.,]?\d[-+\d.,:/'’\setz]*([ap]m)?[-%$€£¥₹)]*|true|false|-?inf")
 _NO_VALUE = frozenset(spelling.NO_NUMBER)
 
 
@@ -223,6 +223,8 @@ def _marks(columns: list[list[str]], separator: bytes) -> tuple[str, ...]:
         for mark, point, comma in zip(own, points, commas, strict=True)
         if mark and (point | comma).mean() > 0.3
     }
+    if not voters and separator == b"," and any(re.fullmatch(r"-?\d+\.\d+", cell) for cell in cells):
+        voters = {"."}
     # Semicolons come from where the point groups thousands.
     shared = voters.pop() if len(voters) == 1 else spelling.UNCLEAR if separator == b";" else ""
     return tuple(mark or shared for mark in own)

@@ -107,7 +107,8 @@ class ParquetPiece(Piece):
         # A small piece comes from a store in few requests. A large row group is read page by page.
         at_once = self.file.remote and sum(group.total_byte_size for group in groups) <= 2 * PIECE_BYTES
         buffer = 0 if largest.total_byte_size <= PIECE_BYTES else max(2**14, 2**24 // max(16, len(stored)))
-        rows = min(BATCH_ROWS, max(1, BATCH_BYTES * largest.num_rows // max(1, decoded)))
+        row_bytes = decoded / largest.num_rows
+        texts = [name for name in asked if is_text(schema.field(name).type) and name not in coded]
         first_row = self.first_row
         with self.file.open() as source, _sound(self.file):
             parquet = pq.ParquetFile(
@@ -118,6 +119,11 @@ class ParquetPiece(Piece):
                 buffer_size=buffer,
                 **_OPTIONS,
             )
+            if texts and sum(group.num_rows for group in groups) > LARGE_GROUP_ROWS:
+                # The footer does not tell how long repeated strings are once they are written out.
+                first = next(parquet.iter_batches(256, numbers[:1], texts, use_threads=False))
+                row_bytes = max(row_bytes, first.nbytes / first.num_rows)
+            rows = min(BATCH_ROWS, max(1, int(BATCH_BYTES / max(1, row_bytes))))
             for batch in parquet.iter_batches(rows, numbers, list(asked), use_threads=False):
                 yield Chunk(
                     first_row, batch.num_rows, {name: batch.column(name) for name in asked}, finite=finite

@@ -97,8 +97,8 @@ def _samples(holders: dict[str, list[tuple[Piece, pa.Field]]]) -> dict[str, list
     for piece, names in plan.values():
         for chunk in islice(piece.chunks({own: [Want(own, "text")] for own in names}), SAMPLE_CHUNKS):
             for own, name in list(names.items()) if chunk.rows else []:
-                values = _thinned(chunk.columns[own].drop_null(), most)
-                values = plain(values.dictionary_decode() if pa.types.is_dictionary(values.type) else values)
+                values = _thinned(plain(chunk.columns[own]).drop_null(), most)
+                values = values.dictionary_decode() if pa.types.is_dictionary(values.type) else values
                 if not is_list(values.type):
                     values = spelling.present(values.cast(pa.large_string())).drop_null()
                 samples[name].append(values)
@@ -112,10 +112,10 @@ def _samples(holders: dict[str, list[tuple[Piece, pa.Field]]]) -> dict[str, list
 def _thinned(values: pa.Array, most: int) -> pa.Array:
     """At most so many values, picked without regard to any period in the rows."""
     if len(values) <= most:
-        return plain(values)
+        return values
     picked = np.zeros(len(values), np.bool_)
     picked[np.random.default_rng(0).choice(len(values), most, replace=False)] = True
-    return plain(values).filter(from_numpy(picked))
+    return values.filter(from_numpy(picked))
 
 
 def _found(
@@ -132,10 +132,13 @@ def _found(
     texts = pa.concat_arrays([pa.nulls(0, pa.large_string()), *sample])
     if name == label and matches(texts, ".*,.*").any():
         return Found("labels", pa.list_(pa.int64() if matches(texts, r"[-+\d,]*").all() else pa.string()))
+    textual = {own: is_text(_widened([own])) for own in {field.type for _, field in held}}
+    typed = [own for own, text in textual.items() if not text and own != pa.null()]
+    # Text that is all missing has no say against another file's type.
+    if typed and not len(texts) and (found := kinds.of_type(_widened(typed))):
+        return found
     found = kinds.of_text(texts, piece.reading, piece.mark(field.name))
     # Strings in a typed file stay strings, whatever they spell.
-    return (
-        found
-        if all(piece.untyped for piece, field in held if is_text(_widened([field.type])))
-        else replace(found, type=type)
-    )
+    if all(piece.untyped for piece, field in held if textual[field.type]):
+        type = _widened([found.type, *typed])
+    return replace(found, type=type)

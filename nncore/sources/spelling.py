@@ -46,8 +46,8 @@ def present(texts: pa.Array) -> pa.Array:
 
 
 def _bare(texts: pa.Array) -> pa.Array:
-    """Without currency and per cent signs, and with a plain minus for − and for an accountant's brackets."""
-    texts = pc.replace_substring_regex(texts, r"^\((.*)\)$|^−", r"-\1")
+    """Without currency and per cent signs, and with -1 for −1 and for an accountant's (1) and 1-."""
+    texts = pc.replace_substring_regex(texts, r"^\((.*)\)$|^(.*\d)-$|^−", r"-\1\2")
     return pc.replace_substring_regex(texts, _ORNAMENT, r"\1")
 
 

@@ -108,6 +108,13 @@ def test_formats_mix(read, write):
     assert result.values == {"x": [1, 2.5, 3], "code": ["1", "A", "B"]}
 
 
+def test_an_empty_column_of_text_does_not_outvote_numbers(read, write):
+    write("x,y\n,1\n", "a.csv")
+    result = read(write({"x": [1.5], "y": [2.5]}, "b.parquet").parent)
+    assert result.values == {"x": [None, 1.5], "y": [1, 2.5]}
+    assert result.found["y"].type == pa.float64()
+
+
 def test_partition_values_stay_text(read, write, tmp_path):
     for store in ["01", "1", "A2", "__HIVE_DEFAULT_PARTITION__", "a%2Fb"]:
         write({"x": [1]}, f"store={store}/part.parquet")
@@ -131,6 +138,15 @@ def test_a_huge_row_group_streams(write):
     [piece] = sources.pieces(sources.find([str(path)])[0], Reading())
     sizes = [batch.rows for batch in piece.read([Want("v", "vector", 256)])]
     assert sum(sizes) == 2**16 and max(sizes) <= 2**15
+
+
+def test_long_repeated_strings_come_in_small_batches(write):
+    texts = pa.DictionaryArray.from_arrays(np.zeros(20_000, np.int32), ["word " * 1000])
+    [piece] = sources.pieces(sources.find([str(write({"t": texts}, store_schema=False))])[0], Reading())
+    assert (
+        max(batch.columns[want].nbytes for want in [Want("t", "text")] for batch in piece.read([want]))
+        < 2**26
+    )
 
 
 def test_a_file_without_its_footer_is_incomplete(read, write):
@@ -157,7 +173,7 @@ def from_memory(x):
     }
 
 
-@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame, pa.table])
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame, pa.table, lambda c: pa.table(pl.DataFrame(c))])
 def test_data_frames(frame):
     columns = {"x": [1.5, 2.5], "c": ["a", None], "v": [[1, 2], [3, 4]], "tags": [["a"], []]}
     assert from_memory(frame(columns)) == columns
