@@ -7,8 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from nncore.errors import UserError
-from thetapipe.settings import without_credentials
+from nncore.errors import UserError, without_credentials
 
 
 def configured() -> bool:

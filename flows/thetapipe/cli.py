@@ -13,13 +13,12 @@ from typing import Annotated
 from cyclopts import App, Parameter
 from cyclopts.types import Port
 
-from nncore.errors import UserError
+from nncore.errors import UserError, without_credentials
 from nncore.spec import Pipeline
 from thetapipe import api, jobs, options, starter
 from thetapipe.models import models, scores
 from thetapipe.options import Json
 from thetapipe.pipeline_file import load_pipeline
-from thetapipe.settings import without_credentials
 from thetapipe.summary import Result, plan_sentences, sentences
 from thetapipe.terminal import TerminalRun, note, say, say_json, say_table
 

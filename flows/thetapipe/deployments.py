@@ -13,12 +13,11 @@ from prefect.runner import Runner
 from prefect.settings import get_current_settings
 from prefect.types.entrypoint import EntrypointType
 
-from nncore.errors import UserError, nearest
+from nncore.errors import UserError, nearest, without_credentials
 from nncore.spec import Pipeline
 from thetapipe import api, flows, runner, server
 from thetapipe.events import on_promotion
 from thetapipe.schedules import FLOWS, timetable
-from thetapipe.settings import without_credentials
 from thetapipe.terminal import say
 
 POLL_SECONDS = 2

@@ -12,10 +12,11 @@ from prefect.context import FlowRunContext
 from prefect.runtime import flow_run as runtime
 from prefect.utilities.slugify import slugify
 
+from nncore.errors import without_credentials
 from nncore.spec import Pipeline
 from thetapipe import api, jobs, report, runner
 from thetapipe.events import announce_promotion
-from thetapipe.settings import job_name, validate, without_credentials
+from thetapipe.settings import job_name, validate
 from thetapipe.summary import Result, sentences
 from thetapipe.tasks import PrefectRun
 

@@ -1,8 +1,10 @@
 """The stages of a job, with or without Prefect. Each imports the engine only when it is called."""
 
+import os
+from glob import glob
 from typing import TYPE_CHECKING
 
-from nncore.errors import UserError
+from nncore.errors import UserError, without_credentials
 from nncore.spec import Pipeline
 from nncore.stages.run import Run
 from thetapipe.summary import Result
@@ -57,6 +59,9 @@ def idle(stage: str, job: Pipeline) -> str:
 
     if not open_registry(job.model)[0].versions():
         return f"Nothing to {stage}: no version has been trained yet."
-    if stage == "evaluate" and not find(job.evaluate.data, allow_empty=True):
-        return "Nothing to evaluate: no labelled file has arrived."
+    places = [place for place in job.evaluate.data if "://" in place or os.path.exists(place) or glob(place)]
+    if stage == "evaluate" and not find(places, allow_empty=True):
+        return without_credentials(
+            f"Nothing to evaluate: no file has arrived in {' or '.join(job.evaluate.data)}"
+        )
     return ""

@@ -2,7 +2,6 @@
 
 import glob
 import os
-import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -10,7 +9,7 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from nncore.errors import UserError, nearest
+from nncore.errors import UserError, nearest, without_credentials
 from nncore.spec import Pipeline
 
 Key = tuple[str | int, ...]
@@ -79,12 +78,6 @@ def anchored(job: Pipeline, folder: Path) -> Pipeline:
     for section in ("train", "score", "evaluate"):
         given[section]["data"] = [pattern(text) for text in given[section]["data"]]
     return Pipeline.model_validate(given)
-
-
-def without_credentials(text: str) -> str:
-    """Text in which no URL has a user, a password or a signed query."""
-    text = re.sub(r"(?<=://)[^/\s\"]+@", "", text)
-    return re.sub(r"(://[^\s\"'?]+)\?[^\s\"'=/]+=[^\s\"']*", r"\1", text)
 
 
 def job_name(job: Pipeline) -> str:

@@ -6,9 +6,8 @@ import re
 from pathlib import Path
 from typing import Any, get_args
 
-from nncore.errors import UserError
+from nncore.errors import UserError, without_credentials
 from nncore.spec import Pipeline, Role
-from thetapipe.settings import without_credentials
 from thetapipe.summary import Result, count, shape
 
 _FILE = """\

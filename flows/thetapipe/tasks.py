@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Callable
 from contextvars import ContextVar
+from traceback import format_exception
 from typing import Any, TypeVar
 from uuid import UUID
 
@@ -14,7 +15,7 @@ from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas.objects import FlowRun
 from prefect.runtime import flow_run as runtime
 
-from nncore.errors import UserError
+from nncore.errors import UserError, without_credentials
 from nncore.stages.run import Run
 from thetapipe.markdown import escape
 
@@ -75,7 +76,14 @@ def _as_task(name: str, run_name: str, work: Callable[[], T], **options: Any) ->
     box = []
 
     def stage() -> None:
-        box.append(work())
+        try:
+            box.append(work())
+        except Exception as error:
+            # Prefect logs the whole chain, in which a library may have quoted a URL as it was given.
+            if (told := "".join(format_exception(error))) == without_credentials(told):
+                raise
+            kind = UserError if isinstance(error, UserError) else OSError
+            raise kind(without_credentials(str(error))) from None
 
     Task(
         stage,
