@@ -4,7 +4,6 @@ import errno
 import hashlib
 import json
 import os
-import re
 import socket
 import tempfile
 import time
@@ -17,7 +16,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from nncore.errors import UserError
+from nncore.errors import UserError, without_credentials
 
 FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 UNWRITABLE = (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR)
@@ -214,16 +213,18 @@ class RemoteFolder(Folder):
         return self._paths([name])[0]
 
     def shown(self, name: str = "") -> str:
-        return (re.sub(r"(?<=://)[^/]*@|\?.*", "", self.url) + f"/{name}").rstrip("/")
+        return f"{without_credentials(self.url)}/{name}".rstrip("/")
 
     def names(self, under: str = "") -> list[str]:
         folder = self._path(under)
         try:
             with self.explained():
-                paths = {path.rstrip("/") for path in self._fs.ls(folder, detail=False)}
+                paths = self._fs.ls(folder, detail=False)
         except FileNotFoundError:
             return []
-        return sorted(path.rpartition("/")[2] for path in paths - {folder})
+        if paths == [folder] and self._fs.isfile(folder):
+            raise UserError(f"{self.shown(under)} is a file. Name a folder.")
+        return sorted(path.rpartition("/")[2] for path in {path.rstrip("/") for path in paths} - {folder})
 
     def exists(self, name: str) -> bool:
         return bool(self._fs.exists(self._path(name)))

@@ -1,0 +1,92 @@
+"""From staged parts to published ones: give old and new one schema, then commit."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+import pyarrow as pa
+
+from nncore.arrays.engine import Engine
+from nncore.errors import UserError
+from nncore.stages.score_piece import Scorer
+from nncore.stages.score_plan import Plan
+from nncore.stages.score_stage import Staged
+from nncore.store import parts
+from nncore.store.folder import Folder, digest
+from nncore.store.scores import STAGED, Input, ScoreFolder, State
+
+
+def publish(
+    out: ScoreFolder, before: State, plan: Plan, staged: Staged, scorer: Callable[[], Scorer], engine: Engine
+) -> None:
+    """Make the folder show what the plan keeps of it, and what was staged."""
+    inputs = list((plan.inputs | staged.inputs).values())
+    schemas = {name: receipt.schema for receipt in staged.receipts for name in receipt.parts}
+    held = {name: schemas.get(name, before.schema) for one in inputs for name in one.parts}
+    if out.stored().numbered != before.numbered:  # An earlier attempt at this stage got as far as the commit.
+        out.recover()
+    elif inputs != before.inputs or not (held or before.blank):
+        if held:
+            state = _in_one_schema(out.folder, inputs, held, plan.sources, engine)
+        else:
+            with parts.PartWriter(out.folder, f"{STAGED}/blank.part") as writer:
+                writer.write(scorer().blank())
+            state = State(inputs, parts.pack(writer.schema), [f"{STAGED}/blank.part"])
+        out.commit(replace(state, numbered=before.numbered, rewritten=state.rewritten + before.blank))
+    out.discard_staged()
+
+
+def _in_one_schema(
+    folder: Folder, inputs: list[Input], held: dict[str, str], sources: dict[str, str], engine: Engine
+) -> State:
+    """`held` has the schema of each part, and `sources` the `source_file` that an input should have now."""
+    renamed = {
+        one.url: sources[one.url]
+        for one in inputs
+        if one.source and one.source != sources.get(one.url, one.source)
+    }
+    new_sources = {name: renamed[one.url] for one in inputs if one.url in renamed for name in one.parts}
+    schema, copies = _copies(folder, held, new_sources, engine)
+    inputs = [
+        replace(
+            one, source=renamed.get(one.url, one.source), parts=[copies.get(name, name) for name in one.parts]
+        )
+        for one in inputs
+    ]
+    return State(inputs, parts.pack(schema), rewritten=list(copies))
+
+
+def _copies(
+    folder: Folder, held: dict[str, str], sources: dict[str, str], engine: Engine
+) -> tuple[pa.Schema, dict[str, str]]:
+    """The schema that loses nothing of any part, and a staged copy of each part that has to change."""
+    distinct = {text: parts.unpack(text) for text in dict.fromkeys(held.values())}
+    schema = parts.union(list(distinct.values()))
+    while True:
+        fitting = {text for text, own in distinct.items() if own.equals(schema)}
+        key = digest(parts.pack(schema))
+        copies = {
+            name: f"{STAGED}/{digest(name, key, sources.get(name))}.part"
+            for name, text in held.items()
+            if text not in fitting or name in sources
+        }
+        jobs = [(name, copy, sources.get(name, "")) for name, copy in copies.items()]
+        unfit = set(engine.map(partial(_rewrite, folder, schema), jobs)) - {""}
+        if not unfit:
+            return schema, copies
+        if hopeless := [name for name in unfit if schema.field(name).type == pa.string()]:
+            raise UserError(
+                f"The column {hopeless[0]!r} has types that no one column can hold, in the inputs or in "
+                f"{folder.shown()}. Give it one type, leave it out of `keep`, or score into a new folder."
+            )
+        schema = pa.schema(field.with_type(pa.string()) if field.name in unfit else field for field in schema)
+
+
+def _rewrite(folder: Folder, schema: pa.Schema, job: tuple[str, str, str]) -> str:
+    """The name of a column that does not fit the schema, or nothing."""
+    name, copy, source = job
+    try:
+        parts.rewrite(folder, name, copy, schema, source)
+    except parts.Unfit as error:
+        return str(error)
+    return ""

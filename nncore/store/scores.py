@@ -1,0 +1,218 @@
+"""The score folder: parts that anyone may read at any moment, and a state that says which they should be.
+
+Parts are first written out of sight. Replacing the state is the commit. The visible files are then made
+to match it, old ones out before new ones in. A run that finds this unfinished finishes it.
+"""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from nncore.errors import UserError, listing
+from nncore.store.folder import Folder, check_format
+from nncore.store.lock import locked
+
+FORMAT = 1
+HOME, REJECTS, SUCCESS = "_thetapipe", "_rejects", "_SUCCESS"
+STATE, RUNS, HELD = f"{HOME}/state.json", f"{HOME}/runs.json", f"{HOME}/held.json"
+STAGED, SUPERSEDED = f"{HOME}/staged", f"{HOME}/superseded"
+PART = re.compile(r"part-\d{8,}\.parquet")
+RUNS_REMEMBERED = 1000
+
+
+@dataclass(frozen=True)
+class Input:
+    """One scored file."""
+
+    url: str
+    size: int
+    stamp: str
+    fingerprint: str
+    #: The Hive values in its path that its scores depend on.
+    partitions: dict[str, str | None]
+    #: A digest of the model and the settings that it was scored with. Empty if a part has been lost.
+    recipe: str
+    #: Its `source_file` in the parts. Empty where rows have an id.
+    source: str
+    parts: list[str]
+    rejects: list[str]
+
+
+@dataclass(frozen=True)
+class State:
+    inputs: list[Input] = field(default_factory=list)
+    #: The schema of every part, as `parts.pack` writes it.
+    schema: str = ""
+    #: A part with no rows, while there is no other: it lets the folder be read.
+    blank: list[str] = field(default_factory=list)
+    #: Files are numbered, and a name is never used twice.
+    numbered: int = 0
+    #: For the last commit: where each new file waits, and the parts whose rows live on in one of them.
+    arriving: dict[str, str] = field(default_factory=dict)
+    rewritten: list[str] = field(default_factory=list)
+
+    @property
+    def files(self) -> list[str]:
+        return self.blank + [name for one in self.inputs for name in one.parts + one.rejects]
+
+
+@dataclass(frozen=True)
+class ScoreFolder:
+    """An output that this run has to itself. `opened` makes one."""
+
+    folder: Folder
+    confirm_lock: Callable[[], None]
+
+    def recover(self) -> State:
+        """Finish the last commit. Returns its state, less the files that somebody has deleted since."""
+        state = self.stored()
+        lost = self._settle(state)
+
+        def left(names: list[str]) -> list[str]:
+            return [name for name in names if name not in lost]
+
+        whole = [one if lost.isdisjoint(one.parts) else replace(one, recipe="") for one in state.inputs]
+        inputs = [replace(one, parts=left(one.parts), rejects=left(one.rejects)) for one in whole]
+        return replace(state, inputs=inputs, blank=left(state.blank))
+
+    def stored(self) -> State:
+        try:
+            [stored] = self.folder.read_json([STATE])
+        except FileNotFoundError:
+            return State()
+        try:
+            check_format(stored.pop("format"), FORMAT, self.folder.shown(STATE))
+            return State(**stored | {"inputs": [Input(**one) for one in stored["inputs"]]})
+        except (AttributeError, KeyError, TypeError) as error:
+            raise UserError(f"{self.folder.shown(STATE)} is damaged. Score into a new folder.") from error
+
+    def fix_version(self, run: str, choose: Callable[[], int]) -> int:
+        """The version that an earlier attempt of this run chose, or else a new choice, now remembered."""
+        runs: dict[str, int] = {}
+        with suppress(FileNotFoundError):
+            [runs] = self.folder.read_json([RUNS])
+        if run not in runs:
+            runs[run] = choose()
+            self.folder.write_json(RUNS, dict(list(runs.items())[-RUNS_REMEMBERED:]))
+        return runs[run]
+
+    def hold(self, stems: list[str], reasons: list[Any]) -> list[Any]:
+        """Why the staged files with these stems may not be published, if they may not.
+
+        Earlier reasons stand while all the files that gave them still wait: newer rows must not dilute them.
+        """
+        with suppress(FileNotFoundError):
+            [held] = self.folder.read_json([HELD])
+            if set(held["stems"]) <= set(stems):
+                return list(held["reasons"])
+        if reasons:
+            self.folder.write_json(HELD, {"stems": stems, "reasons": reasons})
+        return reasons
+
+    def staged(self) -> set[str]:
+        return {f"{STAGED}/{name}" for name in self.folder.names(STAGED)}
+
+    def discard_staged(self, *, but: Sequence[str] = ()) -> None:
+        """Remove the files that wait, but for those whose names begin with `<one of these>-`."""
+        self.confirm_lock()
+        spared = set(but)
+        unwanted = [name for name in self.staged() if name.partition("-")[0] not in spared]
+        self.folder.delete(unwanted if spared or not unwanted else [HELD, *unwanted])
+
+    def mark(self, *, complete: bool) -> None:
+        self.confirm_lock()
+        if complete == self.folder.exists(SUCCESS):
+            return
+        if complete:
+            with self.folder.draft() as path:
+                path.touch()
+                self.folder.place(path, SUCCESS, durable=False)
+        else:
+            self.folder.delete([SUCCESS])
+            self.folder.sync("")
+
+    def commit(self, state: State) -> None:
+        """Publish a state. Each staged file that it lists gets a number and a place in sight."""
+        staged = [name for name in state.files if name.startswith(STAGED)]
+        if not self.staged().issuperset(staged):
+            raise UserError(
+                f"Parts that were written to {self.folder.shown()} are not there. On a cluster, every worker "
+                "and this machine must see the same folder: use a shared disk or an object store."
+            )
+        names = {
+            name: (f"{REJECTS}/part-{n:08}.jsonl" if name.endswith(".jsonl") else f"part-{n:08}.parquet")
+            for n, name in enumerate(staged, state.numbered)
+        }
+
+        def placed(files: list[str]) -> list[str]:
+            return [names.get(name, name) for name in files]
+
+        state = replace(
+            state,
+            inputs=[
+                replace(one, parts=placed(one.parts), rejects=placed(one.rejects)) for one in state.inputs
+            ],
+            blank=placed(state.blank),
+            numbered=state.numbered + len(names),
+            arriving={name: waiting for waiting, name in names.items()},
+        )
+        self.folder.sync(STAGED)
+        self.confirm_lock()
+        self.folder.write_json(STATE, {"format": FORMAT, **vars(state), "inputs": [*map(vars, state.inputs)]})
+        self.folder.sync(HOME)
+        self._settle(state)
+
+    def _settle(self, state: State) -> set[str]:
+        """Make the files in sight those of the state. Returns the ones that somebody has deleted."""
+        visible = {*filter(PART.fullmatch, self.folder.names())}
+        visible |= {f"{REJECTS}/{name}" for name in self.folder.names(REJECTS) if name.startswith("part-")}
+        stale, absent = visible.difference(state.files), set(state.files) - visible
+        if not (stale or absent):
+            return set()
+        staged = self.staged()
+        arriving = sorted(name for name in absent if state.arriving.get(name) in staged)
+        self.mark(complete=False)
+        copied = stale.intersection(state.rewritten)
+        self.folder.delete(sorted(copied))
+        # Not *.parquet: a recursive glob looks into every folder.
+        self._move([(name, f"{SUPERSEDED}/{name.rpartition('/')[2]}.old") for name in sorted(stale - copied)])
+        self._move([(state.arriving[name], name) for name in arriving])
+        return absent.difference(arriving)
+
+    def _move(self, moves: list[tuple[str, str]]) -> None:
+        for first in range(0, len(moves), 32):
+            self.confirm_lock()
+            self.folder.move(moves[first : first + 32])
+        if moves:
+            self.folder.sync("", REJECTS)
+
+
+@contextmanager
+def opened(folder: Folder, waiting: Callable[[], None]) -> Iterator[ScoreFolder]:
+    """Refuse a folder that holds anybody else's files; then wait until no other run writes to it."""
+    names = folder.names()
+    started = folder.exists(STATE)
+
+    def allowed(name: str) -> bool:
+        if PART.fullmatch(name) or name in (SUCCESS, REJECTS):
+            return started
+        return name in (HOME, "lost+found") or (name.startswith(".") and not name.endswith(".parquet"))
+
+    if foreign := [name for name in names if not allowed(name)]:
+        raise UserError(
+            f"{folder.shown()} holds files that thetapipe did not write: {listing(foreign, 5)}. "
+            "Nothing was changed. Name a new or empty folder for the scores."
+        )
+    with locked(folder, waiting) as confirm:
+        folder.sweep()
+        yield ScoreFolder(folder, confirm)
+
+
+def prune_superseded(out: str) -> int:
+    """Delete the scores that newer ones replaced, and return the number of files."""
+    folder = Folder.at(out)
+    names = [f"{SUPERSEDED}/{name}" for name in folder.names(SUPERSEDED) if name.endswith(".old")]
+    folder.delete(names)
+    return len(names)

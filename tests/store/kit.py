@@ -1,0 +1,82 @@
+"""Small models, inputs and readers that the store's tests share."""
+
+import io
+from dataclasses import replace
+
+import fsspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from nncore.model import Model
+from nncore.spec import Pipeline
+from nncore.stages.run import Run
+from nncore.stages.score import score
+from nncore.store.registry import Registry
+
+
+def small_model(seed=0, classes=("no", "yes"), id="id"):
+    rng = np.random.default_rng(seed)
+    shapes = [(3, 3), (len(classes) if len(classes) > 2 else 1, 4)]
+    thetas = [rng.normal(size=shape).astype(np.float32) for shape in shapes]
+    return replace(Model.from_weights(thetas, ["a", "b"], classes), id=id)
+
+
+def rows(ids, **more):
+    """Rows whose features follow from their ids."""
+    ids = np.array(ids, np.int64)
+    return pa.table({"id": ids, "a": np.sin(ids), "b": np.cos(ids), **more})
+
+
+class Site:
+    """A registry, an inbox and an output under one folder or URL."""
+
+    def __init__(self, root):
+        self.root, self.out = str(root), f"{root}/out"
+        options = {"use_listings_cache": False} if "://" in self.root else {"auto_mkdir": True}
+        self.fs = fsspec.url_to_fs(self.root, **options)[0]
+        self.registry = Registry(f"{root}/model")
+
+    def champion(self, *args, **kwargs):
+        version = self.registry.commit(small_model(*args, **kwargs), {})
+        self.registry.promote(version, "test")
+        return version
+
+    def put(self, name, content, **options):
+        """Write a table as Parquet, or text or bytes as they are."""
+        if isinstance(content, pa.Table):
+            pq.write_table(content, sink := io.BytesIO(), **options)
+            content = sink.getvalue()
+        self.fs.pipe_file(f"{self.root}/in/{name}", content.encode() if isinstance(content, str) else content)
+
+    def move(self, name, target):
+        self.fs.pipe_file(f"{self.root}/{target}", self.fs.cat_file(f"{self.root}/{name}"))
+        self.fs.rm_file(f"{self.root}/{name}")
+
+    def job(self, scheduler="", model="", **settings):
+        section = {"data": f"{self.root}/in", "out": self.out} | settings
+        return Pipeline(model=f"{self.root}/model{model}", score=section, scheduler=scheduler)
+
+    def score(self, run=None, **settings):
+        return score(self.job(**settings), run or Run())
+
+    def files(self, under="out"):
+        start = len(self.fs._strip_protocol(f"{self.root}/{under}")) + 1
+        return sorted(path[start:] for path in self.fs.find(f"{self.root}/{under}"))
+
+    def parts(self):
+        """What a recursive glob for Parquet files finds."""
+        names = [name for name in self.files() if name.endswith(".parquet")]
+        return [pq.read_table(io.BytesIO(self.fs.cat_file(f"{self.out}/{name}"))) for name in names]
+
+    def read(self):
+        table = pq.read_table(self.fs._strip_protocol(self.out), filesystem=self.fs)
+        assert all(part.schema == table.schema for part in self.parts())
+        return table
+
+    def column(self, name="id"):
+        return self.read()[name].to_pylist()
+
+    @property
+    def complete(self):
+        return self.fs.exists(f"{self.out}/_SUCCESS")
