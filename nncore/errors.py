@@ -1,5 +1,6 @@
 """The errors that users can mend, and the limits past which input is refused."""
 
+import re
 from collections.abc import Iterable
 from difflib import get_close_matches
 
@@ -27,3 +28,9 @@ def listing(values: Iterable[object], most: int = 12) -> str:
     shown = [repr(value)[:60] for value in values]
     rest = f" and {len(shown) - most:,} more" if len(shown) > most else ""
     return ", ".join(shown[:most]) + rest
+
+
+def without_credentials(text: str) -> str:
+    """Text in which no URL has a user, a password or a signed query."""
+    text = re.sub(r"(?<=://)[^/\s\"]+@", "", text)
+    return re.sub(r"(://[^\s\"'?]+)\?[^\s\"'=/]+=[^\s\"']*", r"\1", text)

@@ -14,8 +14,7 @@ from nncore.network.block import Block
 from nncore.optimize.interface import State, Update
 
 R = TypeVar("R")
-#: A leg is so many chunks in each lane: a few seconds, after which a run can stop, or save its state.
-LEG_CHUNKS, MOST_LANES, LANE_STATE_BYTES = 4, 16, 32 * 2**20
+LEG_ROWS, MOST_LANES, LANE_STATE_BYTES = 14_000, 16, 32 * 2**20
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +31,7 @@ class Dataset:
 
     def first(self, function: Callable[[Block], R]) -> R:
         """function(block) for one block, which is a fair sample where the rows are shuffled."""
-        return self.engine.total(function, self.chunks[:1])
+        return self.engine.map(function, self.chunks[:1])[0]
 
     def map(self, function: Callable[[Block], Block]) -> Self:
         graph = Graph()
@@ -46,8 +45,9 @@ class Dataset:
 
     @property
     def legs(self) -> int:
-        """The number of sweeps that make an epoch."""
-        return max(1, len(self.chunks) // (self._lanes * LEG_CHUNKS))
+        """The sweeps that make an epoch. After each, a run can validate, save its state or stop."""
+        most = len(self.chunks) // self._lanes
+        return max(1, min(self.rows // LEG_ROWS, 8, most), most // 8)
 
     def sweep(self, update: Update, state: State, leg: int, seed: int) -> State:
         """Carry the state through one leg of an epoch, whose chunks come in a random order.

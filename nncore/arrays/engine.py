@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from operator import itemgetter
 from typing import Any, TypeVar
 
 import dask.local
@@ -11,6 +12,7 @@ from dask.task_spec import TaskRef
 from nncore.arrays.graph import Graph
 from nncore.arrays.machine import BASE_BYTES, THREAD_BYTES, budget_bytes, serial_blas, thread_count
 from nncore.arrays.shelf import Room, Shelf
+from nncore.errors import UserError
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -66,6 +68,15 @@ class Engine:
             self._pool.shutdown(cancel_futures=True)
             self._pool = None
 
+    def reserve(self, size: int) -> None:
+        """Set memory aside for Θ and the optimizer's state. The chunks make do with what is left."""
+        if BASE_BYTES + size > self.budget:
+            raise UserError(
+                f"Training this network takes about {(BASE_BYTES + size) / 1e9:.1f} GB, but the memory budget is "
+                f"{self.budget / 1e9:.1f} GB. Raise `memory`, or choose fewer hidden units."
+            )
+        self.room.take(size, force=True)
+
     def shelf(self) -> Shelf:
         return Shelf(self.room)
 
@@ -79,11 +90,41 @@ class Engine:
         results = graph.each("map", function, items)
         return self.run(graph, results, done=(lambda k, value: done(items[k], value)) if done else None)[0]
 
-    def total(self, function: Callable[[Any], R], items: Sequence[Any]) -> R:
+    def total(self, function: Callable[[Any], R], items: Sequence[Any], done: Done | None = None) -> R:
         """The sum of function(item) over at least one item."""
         graph = Graph()
-        result: R = self.run(graph, [graph.total(graph.each("part", function, items))])[0][0]
+        parts = graph.each("part", function, items)
+        ends = [graph.call("end", _nothing, part) for part in parts] if done else []
+        result: R = self.run(graph, [*ends, graph.total(parts)], done=_first(len(ends), done))[0][-1]
         return result
+
+    def total_then(self, function: Callable[[Any], T], items: Sequence[Any], then: Callable[[T], R]) -> R:
+        """then(total), for a total that holds rows and so should stay with the workers."""
+        graph = Graph()
+        result: R = self.run(
+            graph, [graph.call("then", then, graph.total(graph.each("part", function, items)))]
+        )[0][0]
+        return result
+
+    def hold(
+        self, function: Callable[[Any], tuple[list[Any], R]], items: Sequence[Any], done: Done
+    ) -> tuple[list[tuple[Any, int]], R]:
+        """Where function gives a list and a summary: a handle to each list with its length, and the summaries' sum."""
+        graph = Graph()
+        both = graph.each("hold", function, items)
+        lists = [graph.call("list", itemgetter(0), ref) for ref in both]
+        lengths = [graph.call("length", len, ref) for ref in lists]
+        total = graph.total([graph.call("summary", itemgetter(1), ref) for ref in both])
+        (*sizes, summary), handles = self.run(graph, [*lengths, total], lists, _first(len(lengths), done))
+        return list(zip(handles, sizes, strict=True)), summary
+
+
+def _nothing(_: Any) -> None:
+    """Marks the end of a part, whose value stays where it is."""
+
+
+def _first(count: int, done: Done | None) -> Done:
+    return lambda k, value: done(k, value) if done and k < count else None
 
 
 @contextmanager

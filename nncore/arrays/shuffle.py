@@ -8,6 +8,7 @@ of chunks, so the work grows in proportion to the rows.
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from operator import itemgetter
 from typing import Any, Self
 
 import numpy as np
@@ -58,10 +59,10 @@ def shuffled(
     counts, dealt = [], 0
     for number, (piece, batches) in enumerate(pieces):
         result = graph.call("encode", deal, piece, [seed, number])
-        counts.append(graph.call("count", _item, result, -1))
+        counts.append(graph.call("count", itemgetter(-1), result))
         for batch in range(batches):
             for k, hand in enumerate(hands[(dealt + batch) % groups]):
-                hand.append(graph.call("slice", _item, result, batch * (width + 2) + k))
+                hand.append(graph.call("slice", itemgetter(batch * (width + 2) + k), result))
         dealt += batches
     joined = [
         graph.call("chunk", _join, shelf, [seed, group, k], *hand)
@@ -97,10 +98,6 @@ def _deal(encode: Encode, width: int, shelf: Shelf, piece: Any, seed: list[int])
             slices.append(shelf.put(part, part.nbytes))
         total += Dealt(np.bincount(sides, minlength=3), np.bincount(sides, block.weights, 3), tally)
     return [*slices, total]
-
-
-def _item(items: list[Any], position: int) -> Any:
-    return items[position]
 
 
 def _join(shelf: Shelf, seed: list[int], *slices: Block) -> Any:

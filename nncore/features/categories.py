@@ -28,7 +28,8 @@ class Categories(Feature):
     @classmethod
     def fitted(cls, want: Want, frequencies: Frequencies) -> Self:
         common = frequencies.settled()
-        kept = min(max(ALWAYS_KEPT, int(np.count_nonzero(common.weights >= RARE))), MOST_KEPT)
+        few = len(common.values) <= ALWAYS_KEPT
+        kept = ALWAYS_KEPT if few else min(int(np.count_nonzero(common.weights >= RARE)), MOST_KEPT)
         return cls(want, common.values[:kept].to_pylist())
 
     @property

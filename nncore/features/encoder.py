@@ -9,7 +9,7 @@ import numpy as np
 
 from nncore.errors import MAX_FEATURES, UserError
 from nncore.features.assemble import Knots, assemble, side_by_side
-from nncore.features.categories import Categories
+from nncore.features.categories import FIRST_VALUE, Categories
 from nncore.features.columns import Columns, Want
 from nncore.features.dates import Dates
 from nncore.features.feature import Feature
@@ -92,6 +92,13 @@ class Encoder:
     def width(self) -> int:
         return self.dense_width + sum(feature.sparse_width for feature in self.features)
 
+    @property
+    def row_bytes(self) -> int:
+        """About how large an encoded row is, its lists of words, tags and indices aside."""
+        size = np.dtype(self.dtype).itemsize
+        codes = sum({"category": 1, "date": 4}.get(feature.want.kind, 0) for feature in self.features)
+        return size * self.dense_width + (size + 4) * (codes + 2 * len(self.knots.column))
+
     @cached_property
     def places(self) -> list[tuple[slice, slice]]:
         """Where each feature's dense inputs lie among the dense, and its sparse inputs among the sparse."""
@@ -128,6 +135,21 @@ class Encoder:
         return Knots(
             np.array(column, np.int32), np.array(first, np.int32), np.array(size, np.int32), places, slopes
         )
+
+    def first_spread(self) -> Array:
+        """How large the first weights of each input may be, for a row's inputs to add up to about 1.
+
+        Inputs that training may never see, such as an unseen category, start with none.
+        """
+        spread = np.zeros(self.width, np.float32)
+        for position, feature in enumerate(self.features):
+            inputs = self.inputs_of(position)
+            if isinstance(feature, Numbers):
+                spread[inputs[: feature.dense_width]] = np.array(feature.scale) != 0
+            elif feature.sparse_width <= 1000:
+                spread[inputs[FIRST_VALUE * isinstance(feature, Categories) :]] = 1
+        used = np.trim_zeros(spread, "b")
+        return np.asarray(used / np.sqrt(max(self.dense_width, len(self.features)), dtype=np.float32))
 
     def encode(self, columns: Columns) -> Rows:
         rows = len(columns[self.features[0].want])

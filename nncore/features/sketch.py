@@ -25,6 +25,8 @@ class Sketch:
     #: width × points, ascending, padded with NaN. While a column has few values, they are all here.
     points: Array
     mass: Array
+    #: Whether any value was seen twice within a batch.
+    repeats: Array
 
     @classmethod
     def of(cls, x: Array, weights: Array | None) -> Self:
@@ -35,7 +37,8 @@ class Sketch:
         rows = slice(None, None, stride | 1)
         sample = np.array(x[rows].T, np.float64, order="C")
         mass = np.broadcast_to(w[rows] * (w.sum() / w[rows].sum()), sample.shape)
-        return cls(*_moments(x, w), *_thinned(sample, mass, ordered_together=weights is not None))
+        points, mass, distinct = _thinned(sample, mass, ordered_together=weights is not None)
+        return cls(*_moments(x, w), points, mass, distinct < sample.shape[1])
 
     @property
     def variance(self) -> Array:
@@ -56,7 +59,8 @@ class Sketch:
             self.scatter + other.scatter + gap * gap * self.present * share,
             np.minimum(self.low, other.low),
             np.maximum(self.high, other.high),
-            *_thinned(np.hstack([self.points, other.points]), np.hstack([self.mass, other.mass])),
+            *_thinned(np.hstack([self.points, other.points]), np.hstack([self.mass, other.mass]))[:2],
+            self.repeats | other.repeats,
         )
 
 
@@ -67,7 +71,7 @@ def quantile(points: Array, mass: Array, q: float) -> Array:
     return np.asarray(points[np.arange(len(points)), first])
 
 
-def _thinned(points: Array, mass: Array, ordered_together: bool = True) -> tuple[Array, Array]:
+def _thinned(points: Array, mass: Array, ordered_together: bool = True) -> tuple[Array, Array, Array]:
     if ordered_together:
         order = points.argsort(axis=1)
         points, mass = np.take_along_axis(points, order, 1), np.take_along_axis(mass, order, 1)
@@ -75,12 +79,13 @@ def _thinned(points: Array, mass: Array, ordered_together: bool = True) -> tuple
         points, mass = np.sort(points, axis=1), np.array(mass, order="C")
     shape = len(points), 512 if len(points) <= 128 else 32
     kept, kept_mass = np.full(shape, np.nan), np.zeros(shape)
-    _thin(points, mass, kept, kept_mass)
-    return kept, kept_mass
+    distinct = np.zeros(len(points), np.int64)
+    _thin(points, mass, kept, kept_mass, distinct)
+    return kept, kept_mass, distinct
 
 
 @compiled
-def _thin(points: Array, mass: Array, kept: Array, kept_mass: Array) -> None:
+def _thin(points: Array, mass: Array, kept: Array, kept_mass: Array, distinct: Array) -> None:
     """Join equal points. If too many remain, let the middle one of each run of light points stand for it."""
     most = kept.shape[1]
     for row in range(len(points)):
@@ -93,6 +98,7 @@ def _thin(points: Array, mass: Array, kept: Array, kept_mass: Array) -> None:
                 else:
                     x[count], w[count] = x[k], w[k]
                     count += 1
+        distinct[row] = count
         # Any two neighbouring runs weigh more than `step` together, so there are at most `most` runs.
         step = 0.0 if count <= most else 2 * total / (most - 2)
         first = runs = 0

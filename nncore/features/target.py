@@ -28,6 +28,7 @@ class Target:
     multilabel: bool = False
     #: Each class's share of the training rows; empty for imported weights.
     prior: tuple[float, ...] = ()
+    spelling: str = ""
 
     @classmethod
     def fitted(cls, want: Want, own_type: pa.DataType, frequencies: Frequencies, m: float) -> Self:
@@ -48,15 +49,30 @@ class Target:
                 "value, or give the column the role 'category' to take every value as text."
             ) from None
         prior = tuple((common.weights[order] / m).tolist())
-        return cls(want.name, names.take(from_numpy(order)).to_pylist(), type_name, multilabel, prior)
+        return cls(
+            want.name, names.take(from_numpy(order)).to_pylist(), type_name, multilabel, prior, want.spelling
+        )
 
     @property
     def want(self) -> Want:
-        return Want(self.label, "labels" if self.multilabel else "category")
+        return Want(self.label, "labels" if self.multilabel else "category", spelling=self.spelling)
 
     @property
     def units(self) -> int:
         return len(self.names) if self.multilabel else output_units(len(self.names))
+
+    def guess_losses(self, labels: Array) -> Array:
+        """The log loss of each row when the prior is the guess."""
+        p = np.clip(self.prior, 1e-9, 1 - 1e-9)
+        return np.asarray(
+            -np.log(np.where(labels, p, 1 - p)).mean(axis=1) if self.multilabel else -np.log(p)[labels]
+        )
+
+    @property
+    def entropy(self) -> float:
+        """The same on average, over the training rows."""
+        p = np.clip(self.prior, 1e-9, 1 - 1e-9)
+        return float(-np.mean(p * np.log(p) + (1 - p) * np.log1p(-p)) if self.multilabel else -p @ np.log(p))
 
     @cached_property
     def classes(self) -> pa.Array:

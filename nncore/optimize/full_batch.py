@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from nncore.network.theta import Array
-from nncore.optimize.interface import Objective, State
+from nncore.optimize.interface import Objective, Optimizer, State
 from nncore.optimize.line_search import Trial, strong_wolfe
 
 HISTORY = 10
@@ -44,7 +44,7 @@ def _searched(objective: Objective, state: State, direction: Array, length: floa
     }
 
 
-class Lbfgs:
+class Lbfgs(Optimizer):
     """The last HISTORY moves s, and the changes y that they made in the gradient, stand for the curvature."""
 
     def init(self, objective: Objective) -> State:
@@ -85,7 +85,7 @@ def _inverse_hessian_times(pairs: list[tuple[Array, Array]], q: Array) -> Array:
 
 
 @dataclass(frozen=True)
-class GradientDescent:
+class GradientDescent(Optimizer):
     """Θ ← Θ − α ∂J/∂Θ. With no `rate` α, a line search finds one for each step."""
 
     rate: float = 0.0

@@ -61,3 +61,7 @@ class Optimizer(Protocol):
     def step(self, objective: Objective, state: State) -> State:
         """One full-batch iteration, or one leg of a minibatch epoch. The state that is given stays as it is."""
         ...
+
+    def epochs_at(self, objective: Objective, steps: int) -> float:
+        """So many steps, in iterations or epochs."""
+        return steps

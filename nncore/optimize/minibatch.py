@@ -1,0 +1,58 @@
+"""What the minibatch methods share: the batches of a block, one pass over each, and counts of the sparse inputs."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from nncore.network.block import Block
+from nncore.network.cost import loss_and_delta, penalty
+from nncore.network.propagation import accumulate, backward, forward
+from nncore.network.theta import Array, Network
+from nncore.optimize.interface import Objective
+
+
+def batches(block: Block, size: int, rng: np.random.Generator) -> Iterator[Block]:
+    """Views of about `size` rows, in a random order. The rows of a block are shuffled already."""
+    count = max(1, round(len(block) / size))
+    edges = np.linspace(0, len(block), count + 1)
+    edges[1:-1] += rng.uniform(-0.3, 0.3) * len(block) / count
+    bounds = edges.astype(int).tolist()
+    return (block[bounds[k] : bounds[k + 1]] for k in rng.permutation(count).tolist())
+
+
+def propagate(network: Network, x: Block, head: int) -> tuple[float, list[Array], Array]:
+    """A batch's loss; its Δ⁽ˡ⁾, of which the first covers only the `head` leading inputs; and δ⁽²⁾."""
+    layers = forward(network, x)
+    loss, delta = loss_and_delta(network, layers[-1], x)
+    deltas = backward(network, layers, delta)
+    sums = [np.zeros_like(w) for w in heads(network, head)]
+    accumulate(sums, x, layers, deltas)
+    return loss, sums, deltas[0]
+
+
+def heads(network: Network, head: int) -> list[Array]:
+    """The weights that every step updates: all but those of the inputs after the `head` leading ones."""
+    first, *later = network.weights
+    return [first[: 1 + head], *later]
+
+
+def mean_cost(network: Network, loss: Array, lam: float, m: float) -> Array:
+    """J(Θ), estimated from the summed loss and weight of the batches of a leg."""
+    return np.array(loss[0] / max(loss[1], 1e-300) + (lam / (2 * m) * penalty(network) if lam else 0))
+
+
+def occurrences(objective: Objective, width: int) -> Array:
+    """For each of `width` sparse inputs, the number of rows that hold it, and the sum of its squares.
+
+    An input's penalty is shared out among the rows that hold it. A step then touches only the inputs of
+    its own rows, and an epoch still pays the whole penalty.
+    """
+    return objective.rows.total(partial(_occurrences, width))
+
+
+def _occurrences(width: int, block: Block) -> Array:
+    if block.sparse is None:
+        return np.zeros((2, width), np.float32)
+    index, value = block.sparse.index[block.sparse.span], block.sparse.value[block.sparse.span]
+    return np.array([np.bincount(index, None, width), np.bincount(index, value * value, width)], np.float32)

@@ -1,0 +1,56 @@
+"""Training on other dense inputs than the encoder's. They are linear in those, so they fold back into Θ⁽¹⁾."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from nncore.network.block import Block
+from nncore.network.targets import one_hot
+from nncore.network.theta import Array, Network
+from nncore.optimize.knobs import K
+from nncore.optimize.moments import spectrum
+
+SAMPLE_ROWS, WIDE = 8192, 200
+
+
+def find(units: int, block: Block) -> Array | None:
+    """A matrix P for which x P is a better input than x, or None.
+
+    Wide inputs that are much alike, such as pixels, shrink to their principal components. And where the
+    directions of little variance tell the classes apart, those that do are added at full strength:
+    dropped or not, the penalty would keep the network from using them.
+    """
+    rows = block[0:SAMPLE_ROWS]
+    assert rows.labels is not None
+    n, width = rows.dense.shape
+    if width < 2 or n < 3 * width:
+        return None
+    x = rows.dense - rows.dense.mean(axis=0)
+    variances, axes = spectrum(x.T @ x / n)
+    strong = variances >= K.keep * variances.mean()
+    shrinks = width >= WIDE and 2 * strong.sum() <= width
+    # Below this a direction is rounding, as between the columns of a one-hot code.
+    weak = (variances < (K.keep if shrinks else 0.01) * variances.mean()) & (variances > 2e-7 * variances[-1])
+    y = one_hot(rows.labels, units, x.dtype)
+    y -= y.mean(axis=0)
+    white = axes[:, weak] / np.sqrt(variances[weak])
+    combinations, correlations, _ = np.linalg.svd(
+        white.T @ (x.T @ y) / n / (y.std(axis=0) + 1e-6), full_matrices=False
+    )
+    by_chance = (np.sqrt(weak.sum()) + np.sqrt(units) + 3) ** 2 / n
+    telling = white @ combinations[:, correlations**2 > by_chance + K.weak]
+    if not shrinks and not telling.size:
+        return None
+    return np.hstack([axes[:, strong] if shrinks else np.eye(width, dtype=x.dtype), telling])
+
+
+def apply(matrix: Array, block: Block) -> Block:
+    return replace(block, dense=block.dense @ matrix)
+
+
+def fold(matrix: Array, network: Network) -> Network:
+    """The network that does with x what this one does with x P."""
+    first, *later = network.weights
+    bias, dense, sparse = np.split(first, [1, 1 + matrix.shape[1]])
+    flat = np.concatenate([part.ravel() for part in (bias, matrix @ dense, sparse, *later)])
+    return replace(network, sizes=(len(matrix) + len(sparse), *network.sizes[1:]), flat=flat)

@@ -1,0 +1,147 @@
+"""Labelled rows: a source's batches, less the rows that are bad, unlabelled or weightless."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+
+from nncore import sources
+from nncore.arrays.engine import Engine
+from nncore.errors import UserError
+from nncore.features.buffers import from_numpy, to_numpy, valid
+from nncore.features.columns import Want
+from nncore.network.theta import Array
+from nncore.spec import Reading
+from nncore.stages.run import Run
+
+EXAMPLES = 20
+
+
+@dataclass(frozen=True)
+class Source:
+    pieces: Sequence[sources.Piece]
+    survey: sources.Survey
+    #: What to call it in a message.
+    name: str
+
+    @classmethod
+    def of_files(
+        cls, files: Sequence[sources.File], reading: Reading, named: Sequence[str], engine: Engine
+    ) -> Self:
+        name = files[0].url + (f" and {len(files) - 1:,} more files" if len(files) > 1 else "")
+        return cls(pieces_of(files, reading, engine), sources.survey(files, reading, named), name)
+
+    @classmethod
+    def of_table(cls, table: pa.Table) -> Self:
+        return cls(sources.table_pieces(table), sources.table_survey(table), "The table")
+
+
+def pieces_of(files: Sequence[sources.File], reading: Reading, engine: Engine) -> list[sources.Piece]:
+    return [
+        piece for pieces in engine.map(partial(sources.pieces, reading=reading), files) for piece in pieces
+    ]
+
+
+@dataclass(frozen=True, eq=False)
+class Labelled:
+    url: str
+    rows: int
+    columns: dict[Want, pa.Array]
+    weights: Array | None
+
+    @property
+    def nbytes(self) -> int:
+        return sum(column.nbytes for column in self.columns.values())
+
+    def __sizeof__(self) -> int:
+        return self.nbytes
+
+    def where(self, kept: Array) -> Self:
+        if kept.all():
+            return self
+        mask, weights = from_numpy(kept), None if self.weights is None else self.weights[kept]
+        columns = {want: column.filter(mask) for want, column in self.columns.items()}
+        return type(self)(self.url, int(kept.sum()), columns, weights)
+
+
+@dataclass(frozen=True)
+class Skipped:
+    """How many rows were read, and how many of them were left out."""
+
+    read: int = 0
+    unlabelled: int = 0
+    rejected: int = 0
+    examples: tuple[dict[str, Any], ...] = ()
+    #: What the first rejected row would have said.
+    refusal: str = ""
+
+    def __add__(self, other: Self) -> Self:
+        return type(self)(
+            self.read + other.read,
+            self.unlabelled + other.unlabelled,
+            self.rejected + other.rejected,
+            (self.examples + other.examples)[:EXAMPLES],
+            self.refusal or other.refusal,
+        )
+
+    def report(self, allowed: float, run: Run) -> dict[str, Any]:
+        """Warn of what was left out, or refuse if it was too much."""
+        refuse_rejects(self.rejected, self.read, allowed, self.refusal, run)
+        if self.unlabelled:
+            run.warn(f"{self.unlabelled:,} of {self.read:,} rows have no label and were left out.")
+        return {
+            "unlabelled": self.unlabelled,
+            "rejects": {"count": self.rejected, "examples": list(self.examples)},
+        }
+
+
+def refuse_rejects(rejected: int, rows: int, allowed: float, first: str, run: Run) -> None:
+    if not rejected:
+        return
+    if rejected / rows > allowed:
+        raise UserError(
+            f"{rejected:,} of {rows:,} rows are bad, more than the share of {allowed:g} that `rejects` "
+            f"allows. The first: {first}"
+        )
+    run.warn(f"{rejected:,} of {rows:,} rows are bad and were set aside.")
+
+
+@dataclass(frozen=True)
+class Reader:
+    """Which columns to read, and whether a bad row is set aside or stops the run."""
+
+    wants: tuple[Want, ...]
+    label: Want
+    weight: Want | None = None
+    lenient: bool = False
+
+    def read(self, piece: sources.Piece) -> Iterator[tuple[Labelled, Skipped]]:
+        wants = dict.fromkeys([*self.wants, self.label, *([self.weight] if self.weight else [])])
+        for batch in piece.read(list(wants)):
+            weights = to_numpy(batch.columns[self.weight], np.nan).astype(np.float64) if self.weight else None
+            bad = {cell.row: cell for cell in reversed([*batch.bad, *self._bad_weights(weights)])}
+            cells = [bad[row] for row in sorted(bad)[:EXAMPLES]]
+            if cells and not self.lenient:
+                raise sources.refusal(batch, cells[0])
+            good = np.ones(batch.rows, bool)
+            good[list(bad)] = False
+            kept = good & valid(batch.columns[self.label])
+            url, first = batch.file.url, batch.first_row + 1
+            examples = tuple(cell._asdict() | {"file": url, "row": first + cell.row} for cell in cells)
+            refusal = str(sources.refusal(batch, cells[0])) if cells else ""
+            skipped = Skipped(batch.rows, int(good.sum() - kept.sum()), len(bad), examples, refusal)
+            rows = Labelled(url, batch.rows, batch.columns, weights)
+            yield rows.where(kept if weights is None else kept & (weights > 0)), skipped
+
+    def _bad_weights(self, weights: Array | None) -> list[sources.BadCell]:
+        if weights is None or self.weight is None:
+            return []
+        return [
+            sources.BadCell(
+                row, self.weight.name, f"{weights[row]:g}".replace("nan", ""), "is not a weight of 0 or more"
+            )
+            for row in np.flatnonzero(~(weights >= 0)).tolist()
+        ]

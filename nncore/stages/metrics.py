@@ -1,0 +1,118 @@
+"""Metrics as sums over chunks."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from nncore.network import units
+from nncore.network.block import Block
+from nncore.network.cost import Totals, cost, loss_and_delta
+from nncore.network.decision import Decision
+from nncore.network.propagation import logits
+from nncore.network.targets import one_hot
+from nncore.network.theta import Array, Network
+
+#: Log odds are counted in bins that are narrowest near 0, and reach to ± this.
+REACH = 100.0
+CONFUSED_CLASSES = 200
+
+
+def row_losses(decision: Decision, scores: Array, labels: Array) -> Array:
+    """−log of the reported probability of each row's label; for multilabel, the mean over the labels."""
+    if not decision.independent(scores.shape[1]):
+        return np.asarray(-scores[np.arange(len(scores)), labels])
+    y = one_hot(labels, scores.shape[1], scores.dtype)
+    units.logistic_loss(scores.copy(), y)
+    return np.asarray(y.mean(axis=1))
+
+
+def weighted_sum(values: Array, block: Block) -> float:
+    return float((values if block.weights is None else values * block.weights).sum(dtype=np.float64))
+
+
+def bin_edges(bins: int) -> Array:
+    """The log odds at which each bin begins."""
+    return np.asarray(np.sinh((np.arange(bins) / bins * 2 - 1) * np.arcsinh(REACH)))
+
+
+@dataclass(frozen=True, eq=False)
+class Outcomes:
+    """How a network did on some rows, weighted."""
+
+    rows: int
+    m: float
+    loss: float
+    log_loss: float
+    correct: float
+    #: For each class: rows that are of it, rows chosen for it, and rows that are both.
+    by_class: Array
+    #: True class × chosen class; empty for multilabel and for very many classes.
+    confusion: Array
+    #: Output unit × (no, yes) × bin of the log odds.
+    ranks: Array
+
+    @classmethod
+    def of(cls, network: Network, decision: Decision, block: Block) -> Self:
+        assert block.labels is not None
+        z, labels = logits(network, block), block.labels
+        w = np.ones(len(block)) if block.weights is None else block.weights.astype(np.float64)
+        scores, probabilities = decision.scores(network, z), decision.probabilities(network, z)
+        chosen, k = decision.choose(probabilities), probabilities.shape[1]
+        confusion = np.zeros((0, 0))
+        if decision.multilabel:
+            right = (chosen == labels).all(axis=1)
+            by_class = np.array([w @ labels, w @ chosen, w @ (chosen & labels)])
+        else:
+            right = chosen == labels
+            by_class = np.array(
+                [np.bincount(labels, w, k), np.bincount(chosen, w, k), np.bincount(labels, w * right, k)]
+            )
+            if k <= CONFUSED_CLASSES:
+                confusion = np.bincount(labels * k + chosen, w, k * k).reshape(k, k)
+        odds = scores if decision.independent(z.shape[1]) else scores - np.log(1e-30 - np.expm1(scores))
+        bins = min(2**14, max(256, 2**17 // z.shape[1]))
+        place = ((np.arcsinh(odds) / np.arcsinh(REACH) + 1) * (bins / 2)).clip(0, bins - 1).astype(np.intp)
+        place += (2 * np.arange(z.shape[1]) + one_hot(labels, z.shape[1], np.intp)) * bins
+        ranks = np.bincount(place.ravel(), np.repeat(w, z.shape[1]), 2 * z.shape[1] * bins).reshape(
+            -1, 2, bins
+        )
+        log_loss = weighted_sum(row_losses(decision, scores, labels), block)
+        return cls(
+            len(block),
+            block.m,
+            loss_and_delta(network, z, block)[0],
+            log_loss,
+            float(w @ right),
+            by_class,
+            confusion,
+            ranks,
+        )
+
+    def __add__(self, other: Self) -> Self:
+        return type(self)(*(a + b for a, b in zip(vars(self).values(), vars(other).values(), strict=True)))
+
+    def auc(self) -> float | None:
+        """The mean over the output units that saw rows of both kinds."""
+        no, yes = self.ranks[:, 0], self.ranks[:, 1]
+        pairs, ordered = no.sum(axis=1) * yes.sum(axis=1), (yes * (no.cumsum(axis=1) - no / 2)).sum(axis=1)
+        return float((ordered[pairs > 0] / pairs[pairs > 0]).mean()) if pairs.any() else None
+
+    def metrics(self, network: Network, lam: float, classes: list[str]) -> dict[str, Any]:
+        true, chosen, both = self.by_class
+        return {
+            "rows": self.rows,
+            "cost": cost(network, Totals(self.m, self.loss, np.zeros(0)), lam),
+            "accuracy": self.correct / self.m,
+            "log_loss": self.log_loss / self.m,
+            "auc": self.auc(),
+            "classes": classes,
+            "precision": (both / np.where(chosen > 0, chosen, 1)).tolist(),
+            "recall": (both / np.where(true > 0, true, 1)).tolist(),
+            "support": _counts(true),
+            "confusion": _counts(self.confusion) or None,
+        }
+
+
+def _counts(weights: Array) -> Any:
+    return (weights.astype(np.int64) if (weights == weights.round()).all() else weights).tolist()

@@ -1,0 +1,223 @@
+"""From a source to Datasets. Ingestion parses and profiles the rows, once; then they are encoded and shuffled."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+
+from nncore.arrays.dataset import Dataset
+from nncore.arrays.engine import Engine
+from nncore.arrays.shelf import Shelf, fetched
+from nncore.arrays.shuffle import chunk_count, shuffled
+from nncore.errors import UserError, nearest
+from nncore.features.buffers import strings
+from nncore.features.columns import Want
+from nncore.features.encoder import Encoder
+from nncore.features.hashing import row_hashes
+from nncore.features.profile import Profile
+from nncore.features.split import HOLDOUT, TRAINING, VALIDATION, Split
+from nncore.features.tally import Tally
+from nncore.features.target import Target, refuse_many_classes
+from nncore.features.vocabulary import positions
+from nncore.network.block import Block
+from nncore.network.theta import Array
+from nncore.sources import Piece
+from nncore.spec import Train
+from nncore.stages.labelled import Labelled, Reader, Skipped, Source
+from nncore.stages.roles import Roles
+from nncore.stages.run import Run
+
+HOLDOUT_SHARE = 0.05
+#: With fewer distinct rows, each is needed for training, and a share of them could judge nothing.
+DISTINCT_ROWS = 500
+
+
+@dataclass(frozen=True, eq=False)
+class Seen:
+    """All that comes back from reading the rows."""
+
+    profile: Profile
+    skipped: Skipped
+    #: About how large the lists of words, tags and indices are once encoded.
+    list_bytes: int = 0
+
+    def __add__(self, other: Self) -> Self:
+        return type(self)(
+            self.profile + other.profile, self.skipped + other.skipped, self.list_bytes + other.list_bytes
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Ingested:
+    roles: Roles
+    reader: Reader
+    seen: Seen
+    #: For each piece, a handle to its batches, and their number. Encoding empties it.
+    held: list[tuple[Any, int]]
+
+    def encoded_bytes(self, encoder: Encoder) -> int:
+        return self.seen.profile.rows * (encoder.row_bytes + 16) + self.seen.list_bytes
+
+
+@dataclass(frozen=True, eq=False)
+class Prepared:
+    training: Dataset
+    validation: Dataset
+    holdout: Dataset
+    tally: Tally
+    reader: Reader
+
+
+def ingest(
+    source: Source, roles: Roles, settings: Train, engine: Engine, run: Run, *, keep: bool = True
+) -> Ingested:
+    """Read and profile the rows, and `keep` them for encoding."""
+    profiled = [*roles.features, *([roles.time] if roles.time else [])]
+    reader = Reader(
+        (*profiled, *([roles.id] if roles.id else [])), roles.label, roles.weight, settings.rejects > 0
+    )
+    read = partial(_read, reader, [*profiled, roles.label], engine.shelf() if keep else None)
+    held, seen = engine.hold(read, source.pieces, run.counter("Reading", len(source.pieces)))
+    if not seen.profile.rows:
+        cause = (
+            seen.skipped.refusal
+            or f"None has a label in {roles.label.name!r}" + " and a weight above zero" * bool(roles.weight)
+        )
+        raise UserError(
+            f"{source.name} has no rows to learn from. {cause if seen.skipped.read else 'It is empty'}."
+        )
+    roles = roles.without_identifiers(seen.profile)
+    for name, (role, note) in roles.given.items():
+        if role in ("identifier", "unusable"):
+            run.warn(
+                f"The column {name!r} is left out{' as an identifier' * (role == 'identifier')}: {note}."
+            )
+    return Ingested(roles, reader, seen, [piece for piece in held if piece[1]])
+
+
+def _read(reader: Reader, profiled: list[Want], shelf: Shelf | None, piece: Piece) -> tuple[list[Any], Seen]:
+    held, seen = [], Seen(Profile(), Skipped())
+    for batch, skipped in reader.read(piece):
+        lists = sum(
+            column.nbytes * {"text": 3, "sparse": 1, "labels": 2}.get(w.kind, 0)
+            for w, column in batch.columns.items()
+        )
+        seen += Seen(Profile.of(batch.columns, profiled, batch.rows, batch.weights), skipped, lists)
+        if batch.rows:
+            refuse_many_classes(reader.label.name, len(seen.profile.columns[reader.label].values))
+            held += [shelf.put(batch, batch.nbytes)] if shelf else []
+    return held, seen
+
+
+def choose_split(
+    data: Ingested, settings: Train, earlier: Split | None, engine: Engine, run: Run, *, holdout: bool
+) -> Split:
+    """Rows are known by their id, or else by their features: by the same ones as before, where those remain."""
+    roles, profile = data.roles, data.seen.profile
+    if not settings.validation:
+        return Split()
+    key = (roles.id,) if roles.id else roles.features
+    by_name = {(want.name, want.kind): want for want in key}
+    if earlier and earlier.key and all((want.name, want.kind) in by_name for want in earlier.key):
+        key = tuple(by_name[want.name, want.kind] for want in earlier.key)
+    distinct: set[int] = set()
+    for handle, _ in data.held:
+        distinct |= engine.total(partial(_distinct, key), [handle])
+        if len(distinct) >= DISTINCT_ROWS:
+            break
+    else:
+        what = "ids" if roles.id else "rows"
+        run.warn(
+            f"There are only {len(distinct):,} distinct {what}, so none is held out: the metrics are those of training."
+        )
+        return Split()
+    # Enough rows to tell two steps apart, and no more.
+    validation = min(0.15, max(600 / profile.m, 0.05), 50_000 / profile.m)
+    if holdout and roles.time:
+        # Rows of one time stay together, so the holdout is the newest day if that is large, or nothing.
+        times = profile.columns[roles.time]
+        cutoffs = (times.quantile(1 - share) for share in (HOLDOUT_SHARE, 0.1, 0.2, 0.35, 0.51))
+        return Split(
+            key,
+            validation,
+            0.0,
+            roles.time,
+            next((c for c in cutoffs if c < times.high[0]), times.quantile(1)),
+        )
+    return Split(key, validation, HOLDOUT_SHARE * holdout)
+
+
+def _distinct(key: tuple[Want, ...], batches: list[Any]) -> set[int]:
+    found: set[int] = set()
+    for batch in map(fetched, batches):
+        for start in range(0, batch.rows, 2048):
+            rows = min(2048, batch.rows - start)
+            found.update(row_hashes({w: batch.columns[w].slice(start, rows) for w in key}, rows).tolist())
+            if len(found) >= DISTINCT_ROWS:
+                return found
+    return found
+
+
+def class_weights(settings: Train, target: Target) -> Array:
+    """A weight for each class, scaled so that the rows' total weight stays as it is."""
+    prior, weights = np.array(target.prior), np.ones(len(target.names))
+    if settings.class_weight == "none":
+        return weights
+    if target.multilabel:
+        raise UserError(
+            "`class_weight` needs one class for each row. With a list of labels, choose a `threshold`."
+        )
+    if settings.class_weight == "balanced":
+        weights = 1 / np.where(prior > 0, prior, prior.max())
+    else:
+        named = list(settings.class_weight)
+        for name, code in zip(named, positions(strings(named), strings(target.names)), strict=True):
+            if code < 0:
+                raise UserError(
+                    f"`class_weight` names {name!r}, which is not a class. {nearest(name, target.names)}"
+                )
+            weights[code] = settings.class_weight[name]
+    return np.asarray(weights / (weights @ prior))
+
+
+def encode(
+    data: Ingested,
+    encoder: Encoder,
+    target: Target,
+    split: Split,
+    gains: Array,
+    seed: int,
+    engine: Engine,
+    run: Run,
+) -> Prepared:
+    """Build the features and the targets of every row, and deal the rows into shuffled chunks."""
+    chunks = chunk_count(data.seen.profile.rows, data.encoded_bytes(encoder))
+    work = partial(_encode, encoder, target, split, gains)
+    sides, tally = shuffled(engine, work, data.held, chunks, seed, run.counter("Encoding", len(data.held)))
+    data.held.clear()
+    if not sides[TRAINING].rows:
+        raise UserError("No rows are left to train on once some are held out. Turn `validation` off.")
+    return Prepared(sides[TRAINING], sides[VALIDATION], sides[HOLDOUT], tally, data.reader)
+
+
+def _encode(
+    encoder: Encoder, target: Target, split: Split, gains: Array, batches: list[Any]
+) -> Iterator[tuple[Block, Array, Tally]]:
+    for batch in map(fetched, batches):
+        sides = split.sides(batch.columns, batch.rows)
+        block, tally = labelled_block(encoder, target, batch)
+        if (gains != 1).any():
+            assert block.labels is not None
+            # Class weights steer training alone. The other rows judge the model on the data as it is.
+            weights = np.where(sides == TRAINING, gains[block.labels], 1)
+            block = block.labelled(block.labels, weights * (1 if batch.weights is None else batch.weights))
+        yield block, sides, tally
+
+
+def labelled_block(encoder: Encoder, target: Target, batch: Labelled) -> tuple[Block, Tally]:
+    rows = encoder.encode(batch.columns)
+    return rows.whole().labelled(
+        target.codes(batch.columns[target.want], batch.url), batch.weights
+    ), rows.tally

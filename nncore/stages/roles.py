@@ -1,0 +1,146 @@
+"""The role of every column: what the settings say, or else what the data shows."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from nncore.errors import UserError, nearest
+from nncore.features.buffers import to_numpy
+from nncore.features.columns import Kind, Want
+from nncore.features.encoder import Encoder
+from nncore.features.profile import Profile
+from nncore.sources import Found, Names
+from nncore.spec import Train
+from nncore.stages.labelled import Source
+
+#: Fewer rows than this may all differ by chance.
+IDENTIFIER_ROWS = 20
+
+
+@dataclass(frozen=True)
+class Roles:
+    features: tuple[Want, ...]
+    label: Want
+    label_type: pa.DataType
+    id: Want | None
+    weight: Want | None
+    time: Want | None
+    #: For every column, its role and a note on it.
+    given: dict[str, tuple[str, str]]
+    #: The features whose role was detected, and that could turn out to be identifiers.
+    doubtful: frozenset[str]
+
+    def without_identifiers(self, profile: Profile) -> Self:
+        """Leave out columns that name rows and do not describe them. They could only leak the label."""
+        notes = {w.name: _identifier(w, profile) for w in self.features if w.name in self.doubtful}
+        found = {name: ("identifier", note) for name, note in notes.items() if note}
+        kept = tuple(want for want in self.features if want.name not in found)
+        if not kept and all(want.kind == "number" for want in self.features):
+            return self
+        if not kept:
+            raise UserError(
+                f"No column can be a feature: {self.features[0].name!r} is an identifier. Is it --text?"
+            )
+        return replace(self, features=kept, given=self.given | found)
+
+    def report(self, encoder: Encoder) -> list[dict[str, Any]]:
+        widths = {f.want.name: f.dense_width + f.sparse_width for f in encoder.features}
+        return [
+            {"name": name, "role": role, "features": widths.get(name, 0), "note": note}
+            for name, (role, note) in self.given.items()
+        ]
+
+
+def named_columns(settings: Train) -> list[str]:
+    """Every column that the settings name."""
+    names = [settings.label, settings.id, settings.weight, settings.time, *settings.ignore, *settings.text]
+    return [name for name in (*names, *settings.roles) if name]
+
+
+def naming_problems(source: Source, settings: Train) -> list[str]:
+    columns = source.survey.columns
+    if not columns:
+        return [f"{source.name} has no rows."]
+    names = Names(list(columns))
+    problems = [
+        f"{source.name} has no column {name!r}. {nearest(name, columns)}"
+        for name in dict.fromkeys(named_columns(settings))
+        if names.match(name) is None
+    ]
+    if not (settings.label or source.survey.label):
+        problems.append(f"Name the column to predict with `label`. {nearest('', columns)}")
+    return problems
+
+
+def assign(source: Source, settings: Train) -> Roles:
+    if problems := naming_problems(source, settings):
+        raise UserError(problems[0])
+    columns, match = source.survey.columns, Names(list(source.survey.columns)).match
+    label = match(settings.label or source.survey.label) or ""
+    id_, weight, time = (
+        match(name) if name else None for name in (settings.id, settings.weight, settings.time)
+    )
+    chosen = {match(name): "text" for name in settings.text} | {
+        match(n): r for n, r in settings.roles.items()
+    }
+    chosen |= {match(name): "ignore" for name in settings.ignore}
+    special = {id_: "id", weight: "weight", label: "label"}
+
+    def want(name: str, kind: Kind) -> Want:
+        found = columns[name]
+        return Want(name, kind, found.width if kind == "vector" else 0, found.optional, found.spelling)
+
+    given, features = {}, []
+    for name, found in columns.items():
+        role: Any = special.get(name) or chosen.get(name) or found.kind
+        if role == "raw":
+            given[name] = "unusable", found.reason
+        elif role in ("id", "weight", "label", "ignore"):
+            given[name] = role, ""
+        else:
+            features.append(want(name, _kind(name, role, found, source)))
+            given[name] = role, "some files lack it" if found.optional else ""
+    if not features:
+        raise UserError(f"{source.name} has no column that can be a feature, beside the label {label!r}.")
+    if columns[label].kind in ("raw", "sparse"):
+        raise UserError(
+            f"{source.name}: {label!r} cannot be the label, as {columns[label].reason or 'it is sparse'}."
+        )
+    tokens = [w for w in features if w.kind == "category" or pa.types.is_integer(columns[w.name].type)]
+    return Roles(
+        tuple(features),
+        want(label, "labels" if columns[label].kind in ("labels", "vector") else "category"),
+        pa.string() if chosen.get(label) == "category" else columns[label].type,
+        Want(id_, "raw") if id_ else None,
+        want(weight, "number") if weight else None,
+        want(time, "number" if columns[time].kind == "number" else "date") if time else None,
+        given,
+        frozenset(w.name for w in tokens if w.name not in chosen),
+    )
+
+
+def _kind(name: str, role: Kind, found: Found, source: Source) -> Kind:
+    if role == "category" and found.kind in ("labels", "vector"):
+        return "labels"
+    if role == "vector" and not found.width:
+        raise UserError(
+            f"{source.name}: {name!r} cannot be a vector, as it holds no lists of numbers of one length."
+        )
+    return role
+
+
+def _identifier(want: Want, profile: Profile) -> str:
+    summary = profile.columns[want]
+    if want.kind == "category":
+        unique = (
+            len(summary.values) >= IDENTIFIER_ROWS
+            and summary.weights.mean() <= 1.02 * profile.m / profile.rows
+        )
+        if unique and to_numpy(pc.match_substring(summary.values[:1000], " ")).mean() < 0.5:
+            return "every row has its own value"
+    elif want.kind == "number" and profile.rows >= IDENTIFIER_ROWS and not summary.repeats[0]:
+        if summary.high[0] - summary.low[0] < profile.rows * (2 if profile.rows < 100 else 3):
+            return "it counts the rows"
+    return ""
