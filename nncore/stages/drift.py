@@ -5,13 +5,12 @@ Every measure is a difference between two shares of rows, from 0 to 1.
 
 import math
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-if TYPE_CHECKING:
-    from nncore.features.tally import Tally
+from nncore.features.tally import Tally
 
 #: The chance of any report at all on rows like the training rows, however many columns they have.
 FALSE_ALARM = 0.001
@@ -19,7 +18,7 @@ FALSE_ALARM = 0.001
 LEAST_SHIFT, LEAST_RATE_CHANGE = 0.1, 0.05
 
 
-def compare(reference: "Tally", seen: "Tally") -> list[dict[str, Any]]:
+def compare(reference: Tally, seen: Tally) -> list[dict[str, Any]]:
     """What has drifted, the furthest past its limit first: column, measure, value, limit and message."""
     if not (reference.rows and seen.rows):
         return []

@@ -1,6 +1,5 @@
 """Scoring, exactly once: find what is new, score it out of sight, check it, and publish it."""
 
-from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
 
@@ -8,7 +7,7 @@ from nncore.arrays.engine import engine_for
 from nncore.errors import UserError, listing
 from nncore.spec import Pipeline
 from nncore.stages import drift
-from nncore.stages.run import Run
+from nncore.stages.run import Noting, Run
 from nncore.stages.score_piece import EXAMPLES, Scorer
 from nncore.stages.score_plan import list_inputs, plan
 from nncore.stages.score_publish import publish
@@ -20,7 +19,7 @@ from nncore.store.scores import REJECTS, opened
 
 def score(job: Pipeline, run: Run, version: int | None = None) -> dict[str, Any]:
     """Bring the scores in `job.score.out` up to date with the inputs and the model."""
-    settings, warnings = job.score, list[str]()
+    settings, run = job.score, Noting(run)
     if not (settings.data and settings.out):
         raise UserError(
             "Scoring needs `data` and `out` under `score`: the rows, and a place for their scores."
@@ -30,16 +29,12 @@ def score(job: Pipeline, run: Run, version: int | None = None) -> dict[str, Any]
     folder = Folder.at(settings.out)
     files = list_inputs(settings.data, folder, run.scheduled)
 
-    def warn(message: str) -> None:
-        warnings.append(message)
-        run.warn(message)
-
-    waiting = partial(warn, f"Another run is writing to {folder.shown()}. This one waits for it.")
+    waiting = partial(run.warn, f"Another run is writing to {folder.shown()}. This one waits for it.")
     with opened(folder, waiting) as out, engine_for(job.memory, job.scheduler) as engine:
-        if warnings:
+        if run.warnings:  # It waited, so the listing is old.
             files = list_inputs(settings.data, folder, run.scheduled)
         if not files:
-            warn("There is no file to score.")
+            run.warn("There is no file to score.")
         if version is None:
             choose = partial(registry.resolve, ref)
             version = out.fix_version(digest(run.id, registry.url, ref), choose) if run.id else choose()
@@ -54,20 +49,20 @@ def score(job: Pipeline, run: Run, version: int | None = None) -> dict[str, Any]
         if work.todo:
             scoring = partial(stage, work, scorer(), job.reading, out, engine, run)
             staged = run.stage("score", scoring, f"with version {version}")
-            _check_rejects(staged, settings.rejects, warn)
+            staged.check_rejects(settings.rejects, run)
             if reference := scorer().model.reference:
                 drifted = drift.compare(reference, staged.tally)
             if settings.drift == "block":
                 drifted = out.hold(staged.stems, drifted)
         if unfinished := [file.name for file in work.todo if file.url not in staged.inputs]:
-            warn(
+            run.warn(
                 f"Still being written, or cut short: {listing(unfinished)}. Each is scored once it is whole."
             )
         for finding in drifted[:EXAMPLES]:
-            warn(finding["message"])
+            run.warn(finding["message"])
 
         if blocked := bool(drifted) and settings.drift == "block":
-            warn("The new scores are held back for drift. To publish them, run again with `drift: warn`.")
+            run.warn("The new scores are held back for drift. To publish them, run again with `drift: warn`.")
         else:
             run.stage("publish", partial(publish, out, before, work, staged, scorer, engine))
             out.mark(complete=not unfinished)
@@ -89,18 +84,5 @@ def score(job: Pipeline, run: Run, version: int | None = None) -> dict[str, Any]
         "missing": {name: int(count.missing) for name, count in counts.items() if count.missing},
         "drift": drifted,
         "published": not blocked,
-        "warnings": warnings,
+        "warnings": run.warnings,
     }
-
-
-def _check_rejects(staged: Staged, allowed: float, warn: Callable[[str], None]) -> None:
-    if not staged.rejected:
-        return
-    rows = staged.rejected + sum(receipt.rows for receipt in staged.receipts)
-    if staged.rejected / rows > allowed:
-        first = next(receipt.refusal for receipt in staged.receipts if receipt.refusal)
-        raise UserError(
-            f"{staged.rejected:,} of {rows:,} rows are bad, more than the share of {allowed:g} "
-            f"that `rejects` allows. Nothing was published. The first: {first}"
-        )
-    warn(f"{staged.rejected:,} of {rows:,} rows are bad and were set aside.")

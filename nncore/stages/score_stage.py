@@ -8,6 +8,7 @@ from nncore.arrays.engine import Engine
 from nncore.features.tally import Tally
 from nncore.sources import File, Piece, pieces
 from nncore.spec import Reading
+from nncore.stages.labelled import refuse_rejects
 from nncore.stages.run import Run
 from nncore.stages.score_piece import Receipt, Scorer, Task
 from nncore.stages.score_plan import Plan, if_whole, is_steady
@@ -28,6 +29,11 @@ class Staged:
     @property
     def rejected(self) -> int:
         return sum(receipt.rejected for receipt in self.receipts)
+
+    def check_rejects(self, allowed: float, run: Run) -> None:
+        rows = self.rejected + sum(receipt.rows for receipt in self.receipts)
+        first = next((receipt.refusal for receipt in self.receipts if receipt.refusal), "")
+        refuse_rejects(self.rejected, rows, allowed, first, run)
 
 
 def stage(plan: Plan, scorer: Scorer, reading: Reading, out: ScoreFolder, engine: Engine, run: Run) -> Staged:
@@ -58,7 +64,7 @@ def stage(plan: Plan, scorer: Scorer, reading: Reading, out: ScoreFolder, engine
         receipts[item.stem] = result
         if result:  # A tally for each piece would grow with the input.
             tally, rows, result.tally = tally + result.tally, rows + result.rows, Tally()
-        run.progress("score", len(receipts), total, f"{rows:,} rows")
+        run.progress("Scoring", len(receipts), total, f"{rows:,} rows")
 
     engine.map(scorer, items, done)
 

@@ -164,18 +164,20 @@ class Folder:
 
     @contextmanager
     def explained(self) -> Iterator[None]:
-        """Turn a failed write that a retry cannot mend into a message."""
+        """Turn a failure that a retry cannot mend into a message."""
         try:
             yield
-        except OSError as error:
-            if error.errno in FULL:
+        except Exception as error:
+            number = getattr(error, "errno", None)
+            if number in FULL:
                 raise UserError(
-                    f"There is no space left to write to {self.shown()} ({os.strerror(error.errno)}). "
+                    f"There is no space left to write to {self.shown()} ({os.strerror(number or 0)}). "
                     "Nothing is lost: free some space and run the same command again."
                 ) from error
-            if error.errno in UNWRITABLE:
+            # Object stores give no number, and botocore may not be there to import.
+            if number in UNWRITABLE or type(error).__name__ in ("PermissionError", "NoCredentialsError"):
                 raise UserError(
-                    f"Cannot write to {self.shown()}: {error}. Name a folder that you can write to."
+                    f"Cannot use {self.shown()}: {error}. Check the path and your access to it."
                 ) from error
             raise
 
@@ -227,7 +229,8 @@ class RemoteFolder(Folder):
         return sorted(path.rpartition("/")[2] for path in {path.rstrip("/") for path in paths} - {folder})
 
     def exists(self, name: str) -> bool:
-        return bool(self._fs.exists(self._path(name)))
+        with self.explained():
+            return bool(self._fs.exists(self._path(name)))
 
     def age(self, name: str) -> float:
         return time.time() - float(self._fs.modified(self._path(name)).timestamp())
@@ -242,6 +245,10 @@ class RemoteFolder(Folder):
     def place(self, draft: Path, name: str, *, create: bool = False, durable: bool = True) -> None:
         try:
             self._fs.put_file(str(draft), self._path(name), mode="create" if create else "overwrite")
+        except FileNotFoundError as error:
+            raise UserError(
+                f"Cannot write to {self.shown()}: {error}. Create the bucket, or check its name."
+            ) from error
         except OSError as error:
             # S3 refuses a lost race in more than one way, and also the retry of an upload that arrived.
             if not (create and self.exists(name)):

@@ -362,6 +362,13 @@ def test_an_output_that_is_a_file_is_refused(site):
         site.score()
 
 
+def test_a_bucket_that_does_not_exist_is_named(s3):
+    s3.champion()
+    s3.put("a.parquet", rows([1]))
+    with pytest.raises(UserError, match=r"s3://misspelt/out.*Create the bucket"):
+        s3.score(out="s3://misspelt/out")
+
+
 def test_a_state_in_a_newer_format_asks_for_an_upgrade(local):
     local.champion()
     local.score()
