@@ -161,7 +161,7 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        app()
+        app(sys.argv[1:])
     except KeyboardInterrupt:
         note("stopped", "on request.")
         sys.exit(130)

@@ -66,6 +66,8 @@ def _trained(result: Result) -> list[str]:
     gate = result["gate"]
     if result.get("promoted", gate["passed"] or gate["champion"] is None):
         return [*lines, f"Promoted to champion. {gate['reason']}"]
+    if gate["passed"] or gate["champion"] is None:
+        return [*lines, "Not promoted: another version became champion while it trained."]
     return [*lines, f"Not promoted: version {gate['champion']} stays champion. {gate['reason']}"]
 
 
@@ -78,7 +80,7 @@ def _scored(result: Result) -> list[str]:
     fate = f"into {result['out']}" if result["published"] else "but held them back"
     lines = [f"Scored {rows} of {files} with version {result['version']}, {fate}."]
     if not result["files_scored"]:
-        lines = [f"Nothing new to score into {result['out']}."]
+        lines = [f"Nothing new for version {result['version']} to score into {result['out']}."]
     if result["files_skipped"]:
         lines.append(f"Already scored: {count(result['files_skipped'], 'file')}.")
     if result["files_waiting"]:

@@ -1,0 +1,61 @@
+"""The report tells what happened, and users' text stays text in it and in the terminal."""
+
+import html
+import re
+from pathlib import Path
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from thetapipe import report
+from thetapipe.markdown import as_page, table
+
+HOSTILE = ("<img src=x>", "a|b", "[red]", "=1+1", "$\\frac{$", "流失")
+
+
+def as_text(page):
+    return html.unescape(re.sub(r"<[^>]*>", " ", page))
+
+
+def test_hostile_names_stay_text(cli, customers):
+    file = customers("rows.csv", rows=3000, classes=HOSTILE)
+    file.write_text(file.read_text().replace("plan", "<script>\x1b[2J[b](x)", 1))
+    Path("job.yaml").write_text("model: m\ntrain: {data: rows.csv, label: churn, id: customer}")
+    cli("train rows.csv --label churn --id customer --model m")
+    assert cli("models show --model m --html report.html").status == 0
+    page = Path("report.html").read_text()
+    for name in HOSTILE:
+        assert f"<td>{html.escape(name)}</td>" in page
+    assert "<script" not in page and "<a " not in page
+    assert re.findall(r"<img src=(.{16})", page) == ['"data:image/png;'] * 2
+    plan = cli("check job.yaml").out
+    assert "[red]" in plan and "<script>\\x1b[2J[b](x)" in plan and "\x1b" not in plan
+
+
+@given(st.text(st.sampled_from([*"<>&|\\`*_[]()!#~:$a1 \n", "é"]), max_size=30))
+def test_any_cell_reads_back_as_its_text(text):
+    (cell,) = re.findall(r"<td>(.*)</td>", as_page("", table(["name"], [[text]])))
+    assert "<" not in cell and html.unescape(cell) == " ".join(text.split())
+
+
+def test_the_report_has_every_part(cli, customers):
+    customers("rows.csv", rows=2000)
+    cli("train rows.csv --label churn --id customer --model m")
+    with customers("new.csv", rows=2000, seed=1, shift=3).open("a") as file:
+        file.write("bad,oops,30,plus,stays\nodd,1,30,gold,stays\n")
+    data = "new.csv --model m --rejects 0.01 --json"
+    results = {
+        "train": cli(f"train {data} --label churn --id customer --hidden 4 --hidden 8").json,
+        "score": cli(f"score {data.replace(' m ', ' m@1 ')} --out s").json,
+        "evaluate": cli(f"evaluate {data} --importance --learning-curve").json,
+    }
+    track = [results["evaluate"] | {"time": "2027-01-31T06:00:00"}] * 2
+    page = as_page("churn", report.markdown("churn", results, track))
+    text = as_text(page)
+    parts = (
+        "Champion (1)|Candidates|Columns|Drift since|Rows set aside|oops|Unseen|Importance|On later labels"
+    )
+    for part in [*parts.split("|"), results["train"]["gate"]["reason"]]:
+        assert part in text
+    plots = ["Cost by step", "Confusion matrix", "Confusion matrix", "Loss by rows", "Log loss by evaluation"]
+    assert re.findall(r'alt="(.*?)"', page) == plots
