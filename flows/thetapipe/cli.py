@@ -1,5 +1,7 @@
 """The command. It imports the engine and Prefect only for the commands that use them."""
 
+import atexit
+import gc
 import io
 import json as jsonlib
 import logging
@@ -15,7 +17,7 @@ from cyclopts.types import Port
 
 from nncore.errors import UserError, without_credentials
 from nncore.spec import Pipeline
-from thetapipe import api, jobs, options, starter
+from thetapipe import api, jobs, options, starter, tables
 from thetapipe.models import models, scores
 from thetapipe.options import Json
 from thetapipe.pipeline_file import load_pipeline
@@ -48,9 +50,7 @@ def check(pipeline: File, /, *, json: Json = False) -> int:
     if json:
         say_json(plan)
     else:
-        keys = ["name", "role", "features", "note"]
-        if plan["columns"]:
-            say_table(["column", *keys[1:]], ([column[key] for key in keys] for column in plan["columns"]))
+        say_table(*tables.columns(plan))
         say(*plan_sentences(plan))
     for problem in plan["problems"]:
         note("problem", f"{pipeline}: {problem}", "red")
@@ -133,13 +133,19 @@ def _print(name: str, result: Result, json: bool) -> None:
     if json:
         return say_json(result)
     results = result if name == "pipeline" else {name: result}
+    if name == "evaluate":
+        for table in (tables.classes, tables.importance, tables.learning_curve):
+            say_table(*table(result), end="\n")
     return say(*(line for stage, each in results.items() for line in sentences(stage, each)))
 
 
 def _as_flow(name: str, job: Pipeline, terminal: TerminalRun) -> Result:
     terminal.progress("Starting Prefect", 0, 0)
+    gc.disable()  # The import makes many objects and no garbage.
     from thetapipe import flows, tasks
 
+    gc.freeze()
+    gc.enable()
     # The terminal has the bar, the warnings and the summary. Prefect's own lines go to its UI.
     for handler in logging.getLogger().handlers:
         handler.setLevel(logging.CRITICAL)
@@ -158,6 +164,7 @@ for _name, _sections, _about in [
 
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    atexit.register(gc.freeze)  # Spares the exit a last collection over everything that was imported.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

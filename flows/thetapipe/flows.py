@@ -16,6 +16,7 @@ from nncore.errors import without_credentials
 from nncore.spec import Pipeline
 from thetapipe import api, jobs, report, runner
 from thetapipe.events import announce_promotion
+from thetapipe.markdown import escape
 from thetapipe.settings import job_name, validate
 from thetapipe.summary import Result, sentences
 from thetapipe.tasks import PrefectRun
@@ -107,6 +108,7 @@ def _finish(job: Pipeline, run: PrefectRun, results: dict[str, Result], failure:
         track = jobs.open_registry(job.model)[0].evaluations() if "evaluate" in results else []
         page = report.markdown(job_name(job), results, track, failure)
         key = slugify(f"{runtime.flow_name} {job_name(job)} report")
-        create_markdown_artifact(page, key=key)
+        gist = failure or " ".join(sentences(stage, result)[0] for stage, result in results.items())
+        create_markdown_artifact(page, key=key, description=escape(gist))
     except Exception as error:  # The work is done and saved; failing now would only have it done again.
         run.warn(f"The report could not be made: {error!r}")

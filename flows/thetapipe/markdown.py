@@ -25,6 +25,8 @@ def escape(value: object, most: int = 2000) -> str:
     """One line that no Markdown reader takes for markup, HTML or the edge of a cell."""
     text = re.sub(r"[\s\x00-\x1f\x7f-\x9f]+", " ", str(value)).strip()
     text = text if len(text) <= most else text[: most - 1] + "…"
+    # Prefect's UI makes links of addresses even when they are escaped, unless a word joiner is in the way.
+    text = re.sub(r"(?i)www(?=\.)|https?(?=:)|\w(?=@\S+\.)", "\\g<0>\u2060", text)
     return re.sub(r"[!-/:-@\[-`{-~]", lambda found: "\\" + found[0], text)
 
 

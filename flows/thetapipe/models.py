@@ -1,5 +1,6 @@
 """`thetapipe models` and `thetapipe scores`: look after what the runs have stored."""
 
+import logging
 from pathlib import Path
 from typing import Annotated
 
@@ -37,7 +38,7 @@ def list_(*, model: Model, json: Json = False) -> None:
         ]
         for each in versions
     ]
-    return say_table(["version", "created (UTC)", "layers", "rows", "accuracy", "log loss", ""], rows)
+    return say_table(["Version", "Created (UTC)", "Layers", "Rows", "Accuracy", "Log loss", ""], rows)
 
 
 @models.command
@@ -70,7 +71,7 @@ def log(*, model: Model, json: Json = False) -> None:
     if json:
         return say_json({"log": registry.log()})
     rows = ([move["time"][:19], move["action"], move["version"], move["reason"]] for move in registry.log())
-    return say_table(["time (UTC)", "action", "champion", "reason"], rows)
+    return say_table(["Time (UTC)", "Action", "Champion", "Reason"], rows)
 
 
 @models.command
@@ -99,6 +100,7 @@ def _announce(model: str, version: int) -> None:
     if api.configured():
         from thetapipe.events import announce_promotion
 
+        logging.getLogger("EventsWorker").setLevel(logging.ERROR)  # It would report its queue at the exit.
         try:
             with api.connected():
                 announce_promotion(model, version)

@@ -2,8 +2,11 @@
 
 from collections.abc import Sequence
 
+from thetapipe import tables
 from thetapipe.markdown import escape, image, section, table
 from thetapipe.summary import Result, measures, sentences, shape
+
+_COSTS = {"cost": "training cost J(Θ)", "validation": "validation log loss"}
 
 
 def markdown(title: str, results: dict[str, Result], track: Sequence[Result] = (), failure: str = "") -> str:
@@ -27,44 +30,36 @@ def _training(record: Result) -> list[str]:
     candidates = [
         [
             shape(each["hidden"]) or "none",
-            f"{each['lambda']:g}",
-            each["steps"],
-            _number(each["validation"]),
+            f"{each['lambda']:.3g}",
+            f"{each['steps']:g}",
+            tables.number(each["validation"]),
             "chosen" * each["best"],
         ]
         for each in record["candidates"]
     ]
-    columns = [
-        [each["name"], each["role"], f"{each['features']:,}", each["note"]] for each in record["columns"]
-    ]
-    method = escape(f"Optimizer {record['optimizer']}, λ = {record['lambda']:g}.")
+    method = escape(f"Optimizer {record['optimizer']}, λ = {record['lambda']:.3g}.")
     return [
-        section("Cost", method, _curves("step", "cost", history, training="cost", validation="validation")),
+        section("Cost", method, _curves("step", "cost", history, _COSTS)),
         section(f"Metrics on the {record['metrics_on']} rows", _metrics(rivals)),
         _classes(metrics) if metrics else "",
         section(
             "Candidates",
             table(["Hidden", "λ", "Steps", "Validation", ""], candidates * (len(candidates) > 1)),
         ),
-        section("Columns", table(["Column", "Role", "Features", "Note"], columns)),
+        section("Columns", table(*tables.columns(record))),
         section("Drift since the champion", *map(escape, record["drift"][:50])),
         _rejects(record),
     ]
 
 
 def _evaluation(result: Result) -> list[str]:
-    ranked = sorted(result.get("importance", []), key=lambda each: -each["increase"])
-    top = max([each["increase"] for each in ranked] + [1e-12])
-    bars = [
-        [each["column"], _number(each["increase"]), "█" * round(20 * each["increase"] / top)]
-        for each in ranked
-    ]
     curve = result.get("learning_curve", [])
     return [
         _classes(result),
-        section("Importance", table(["Column", "Rise in loss when shuffled", ""], bars)),
+        section("Importance", table(*tables.importance(result))),
         section(
-            "Learning curve", _curves("rows", "loss", curve, training="training", validation="validation")
+            "Learning curve",
+            _curves("rows", "loss", curve, {side: side for side in ("training", "validation")}),
         ),
         _rejects(result),
     ]
@@ -72,7 +67,8 @@ def _evaluation(result: Result) -> list[str]:
 
 def _scoring(result: Result) -> list[str]:
     drift = [
-        [each["column"], each["measure"], _number(each["value"]), each["limit"]] for each in result["drift"]
+        [each["column"], each["measure"], tables.number(each["value"]), each["limit"]]
+        for each in result["drift"]
     ]
     unseen, missing = result["unseen"], result["missing"]
     gaps = [[name, f"{unseen.get(name, 0):,}", f"{missing.get(name, 0):,}"] for name in unseen | missing]
@@ -100,14 +96,9 @@ def _metrics(by_name: dict[str, Result | None]) -> str:
 def _classes(metrics: Result) -> str:
     from thetapipe import plots
 
-    each = zip(*(metrics[key] for key in ("classes", "precision", "recall", "support")), strict=True)
-    rows = [
-        [i, name, _number(p, ".1%"), _number(r, ".1%"), f"{n:,.0f}"]
-        for i, (name, p, r, n) in enumerate(each, 1)
-    ]
     counts = metrics["confusion"]
     plot = image("Confusion matrix", plots.confusion(metrics["classes"], counts)) if counts else ""
-    return section("Classes", plot, table(["#", "Class", "Precision", "Recall", "Rows"], rows))
+    return section("Classes", plot, table(*tables.classes(metrics)))
 
 
 def _rejects(result: Result) -> str:
@@ -120,19 +111,16 @@ def _rejects(result: Result) -> str:
 
 def _track(track: Sequence[Result]) -> str:
     points: list[Result] = [each | {"evaluation": number} for number, each in enumerate(track, 1)]
-    plot = _curves("evaluation", "log loss", points, champion="log_loss") if len(points) > 1 else ""
+    plot = _curves("evaluation", "log loss", points, {"log_loss": "log loss"}) if len(points) > 1 else ""
     names = {f"{e['evaluation']}: version {e['version']}, {e['time'][:10]}": e for e in reversed(points)}
     return section("On later labels", plot, _metrics(dict(names)), level=2)
 
 
-def _curves(x: str, y: str, points: Sequence[Result], **lines: str) -> str:
+def _curves(x: str, y: str, points: Sequence[Result], lines: dict[str, str]) -> str:
+    """Plot the keys of `points` that `lines` names."""
     if not points:
         return ""
     from thetapipe import plots
 
-    series = {name: [point[key] for point in points] for name, key in lines.items()}
+    series = {name: [point[key] for point in points] for key, name in lines.items()}
     return image(f"{y.capitalize()} by {x}", plots.curves(x, y, [point[x] for point in points], series))
-
-
-def _number(value: float | None, style: str = ".4f") -> str:
-    return "" if value is None else format(value, style)

@@ -1,5 +1,6 @@
 """What a stage did, in a few plain sentences. The terminal, the run's log and the report all use them."""
 
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
@@ -44,8 +45,8 @@ def shape(layers: list[int]) -> str:
 
 def measures(metrics: Mapping[str, Any]) -> dict[str, str]:
     """The figures that judge a model, ready to show."""
-    formats = {"accuracy": ".2%", "log_loss": ".4f", "auc": ".4f", "cost": ".6f"}
-    names = {"accuracy": "accuracy", "log_loss": "log loss", "auc": "AUC", "cost": "cost"}
+    formats = {"accuracy": ".2%", "log_loss": ".4f", "auc": ".4f"}
+    names = {"accuracy": "accuracy", "log_loss": "log loss", "auc": "AUC"}
     return {names[k]: format(metrics[k], spec) for k, spec in formats.items() if metrics.get(k) is not None}
 
 
@@ -61,6 +62,8 @@ def _trained(result: Result) -> list[str]:
     if "imported_from" in result:
         return [f"{network}, imported from {result['imported_from']}."]
     lines = [f"{network}, trained on {count(result['rows'], 'row')} in {result['seconds']:.1f} s."]
+    roles = Counter(column["role"] for column in result["columns"])
+    lines.append(f"Columns: {', '.join(f'{number:,} {role}' for role, number in roles.items())}.")
     if metrics := result.get("metrics"):
         lines.append(f"On {count(metrics['rows'], result['metrics_on'] + ' row')}: {_listed(metrics)}.")
     gate = result["gate"]
@@ -72,7 +75,10 @@ def _trained(result: Result) -> list[str]:
 
 
 def _evaluated(result: Result) -> list[str]:
-    return [f"Version {result['version']} on {count(result['rows'], 'row')}: {_listed(result)}."]
+    return [
+        f"Version {result['version']} on {count(result['rows'], 'row')}: {_listed(result)}.",
+        f"Cost J(Θ) at λ = {result['lambda']:.3g}: {result['cost']:.6f}.",
+    ]
 
 
 def _scored(result: Result) -> list[str]:

@@ -42,8 +42,15 @@ class PrefectRun(Run):
 
     def retried(self, name: str, work: Callable[[], T]) -> T:
         """Do a whole stage as a task. A retry starts it again, and it resumes from what it has saved."""
+
+        def may_pass(task: Any, task_run: Any, state: State[Any]) -> bool:
+            error = state.result(raise_on_failure=False)
+            if passing := not isinstance(error, UserError | PermissionError | MemoryError):
+                self.warn(f"{name} met a fault and will be tried again: {error!r}")
+            return passing
+
         retries = {"retries": len(RETRY_DELAYS), "retry_delay_seconds": RETRY_DELAYS}
-        result = _as_task(name, name, work, retry_condition_fn=_may_pass, **retries)
+        result = _as_task(name, name, work, retry_condition_fn=may_pass, **retries)
         if self._bar:
             self._show(100, f"{name}: done")
             self._bar = None
@@ -94,11 +101,6 @@ def _as_task(name: str, run_name: str, work: Callable[[], T], **options: Any) ->
         **options,
     )()
     return box.pop()
-
-
-def _may_pass(task: Any, task_run: Any, state: State[Any]) -> bool:
-    error = state.result(raise_on_failure=False)
-    return not isinstance(error, UserError | PermissionError | MemoryError)
 
 
 def _no_traceback_for_mistakes(record: logging.LogRecord) -> bool:

@@ -34,11 +34,12 @@ def say_json(result: Any) -> None:
     sys.stdout.buffer.write(to_json(result, inf_nan_mode="null") + b"\n")
 
 
-def say_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+def say_table(header: Sequence[str], rows: Iterable[Sequence[object]], end: str = "") -> None:
     """Aligned columns that are never cut short, so that they can be searched and piped."""
     cells = [[inert(cell).replace("\n", "\\n") for cell in row] for row in (header, *rows)]
     widths = [min(40, max(map(len, column))) for column in zip(*cells, strict=True)]
-    say(*("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells))
+    if len(cells) > 1:
+        say("\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells) + end)
 
 
 class TerminalRun(Run):
@@ -49,6 +50,7 @@ class TerminalRun(Run):
         columns = (words[0], BarColumn(), TimeElapsedColumn(), words[1])
         self._bar = Progress(*columns, console=_errors, transient=True, disable=not _errors.is_terminal)
         self._task = self._bar.add_task("", total=None, name="", detail="")
+        self._stage = ""
 
     def __enter__(self) -> Self:
         self._bar.start()
@@ -59,7 +61,9 @@ class TerminalRun(Run):
             self._bar.stop()
 
     def stage(self, name: str, work: Callable[[], T], detail: str = "") -> T:
-        self._bar.update(self._task, name=name, detail=inert(detail))
+        if name != self._stage:  # A run of optimizer steps goes on where the last one ended.
+            self._stage = name
+            self.progress(name, 0, 0, detail)
         return work()
 
     def progress(self, name: str, done: float, total: float, detail: str = "") -> None:

@@ -26,6 +26,7 @@ def test_train_evaluate_and_score_print_a_summary_or_one_object(cli, trained):
     assert "Promoted to champion" in trained.out
     judged = cli("evaluate rows.csv --model m@1 --lambda 1 --json").json
     assert judged["rows"] == 600 and judged["accuracy"] > 0.85
+    assert "Rise in loss when shuffled" in cli("evaluate rows.csv --model m --importance").out
     scored = cli("score rows.csv --model m --out s --keep age --keep plan --json").json
     assert (scored["version"], scored["rows"]) == (1, 600)
     assert {"customer", "age", "plan", "prediction"} <= set(pq.read_table("s").column_names)
@@ -111,6 +112,16 @@ def test_the_registry_is_kept_from_the_command_line(cli, trained, customers):
     ]
     assert cli("models show --model m@latest --json").json["version"] == 3
     assert cli("models prune --model m --keep 1 --json").json == {"removed": [2]}
+
+
+def test_weights_go_out_and_come_back_in(cli, customers):
+    customers("rows.csv")
+    cli(f"{TRAIN} --ignore plan --no-scaling")
+    assert cli("models export w.npz --model m").status == 0
+    assert "version 1" in cli("models import w.npz --model n --features usage,age --classes leaves,stays").out
+    assert "imported from w.npz" in cli("models show --model n --html n.html").out
+    before, after = (cli(f"evaluate rows.csv --model {m} --label churn --lambda 0 --json").json for m in "mn")
+    assert after["cost"] == pytest.approx(before["cost"], rel=1e-4)
 
 
 def test_superseded_scores_are_pruned_on_request(cli, trained, customers):

@@ -17,6 +17,7 @@ from thetapipe import jobs
 @pytest.fixture
 def job(served, tmp_path, customers, request):
     """A small job, with Prefect in this process pointed at the server."""
+    from prefect.logging.handlers import APILogWorker
     from prefect.settings import temporary_settings
 
     customers(tmp_path / "inbox/a.csv", seed=1)
@@ -29,6 +30,7 @@ def job(served, tmp_path, customers, request):
     }
     with temporary_settings({"api.url": f"{served.url}/api", "api.auth_string": served.password}):
         yield Pipeline.model_validate(settings)
+        APILogWorker.drain_all()
 
 
 def test_after_a_rejection_the_champion_scores_and_the_run_says_so(served, job, customers, tmp_path):
@@ -71,6 +73,11 @@ def test_a_passing_fault_is_retried_and_a_mistake_is_not(served, job, monkeypatc
     good, bad = served.named(job.name)
     assert attempts == [good["id"], good["id"], bad["id"]]
     assert bad["state_type"] == "FAILED" and "Did you mean 'churn'" in served.report(bad["id"])
+
+
+def test_a_job_may_be_a_dict_and_its_mistakes_are_explained(job):
+    with pytest.raises(UserError, match=r"train\.lable: .* Did you mean 'label'"):
+        thetapipe.train({"model": job.model, "train": {"lable": "churn"}})
 
 
 def test_credentials_in_a_url_reach_neither_parameters_nor_logs(served, job, tmp_path):

@@ -32,10 +32,10 @@ def test_hostile_names_stay_text(cli, customers):
     assert "[red]" in plan and "<script>\\x1b[2J[b](x)" in plan and "\x1b" not in plan
 
 
-@given(st.text(st.sampled_from([*"<>&|\\`*_[]()!#~:$a1 \n", "é"]), max_size=30))
+@given(st.lists(st.sampled_from([*"<>&|\\`*_[]()!#~:$a1 \n", "é", "www."]), max_size=30).map("".join))
 def test_any_cell_reads_back_as_its_text(text):
     (cell,) = re.findall(r"<td>(.*)</td>", as_page("", table(["name"], [[text]])))
-    assert "<" not in cell and html.unescape(cell) == " ".join(text.split())
+    assert "<" not in cell and html.unescape(cell).replace("\u2060", "") == " ".join(text.split())
 
 
 def test_the_report_has_every_part(cli, customers):
