@@ -8,12 +8,29 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from nncore.arrays.lazy import cost, cost_and_gradient, forward, gradient, one_hot
+    from nncore.interop.estimator import NetworkClassifier as NetworkClassifier
+    from nncore.interop.mlp import import_mlp
+    from nncore.interop.predictor import load
 
-__all__ = ["cost", "cost_and_gradient", "forward", "gradient", "one_hot"]
-_HOMES = dict.fromkeys(("cost", "cost_and_gradient", "forward", "gradient", "one_hot"), "arrays.lazy")
+# NetworkClassifier is left out, so that `import *` works without scikit-learn.
+__all__ = ["cost", "cost_and_gradient", "forward", "gradient", "import_mlp", "load", "one_hot"]
+_HOMES = dict.fromkeys(__all__, "arrays.lazy") | {
+    "NetworkClassifier": "interop.estimator",
+    "import_mlp": "interop.mlp",
+    "load": "interop.predictor",
+}
 
 
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'nncore' has no attribute {name!r}")
+    if name == "NetworkClassifier":
+        from nncore.interop import missing_extra
+
+        if message := missing_extra("sklearn", "sklearn"):
+            raise ImportError(message)
     return getattr(import_module(f"nncore.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_HOMES})

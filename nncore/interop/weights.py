@@ -1,5 +1,7 @@
 """Θ from and to .mat and .npz files, as the matrices Theta1, Theta2 and so on."""
 
+import io
+import json
 from collections.abc import Sequence
 from itertools import count, takewhile
 from pathlib import Path
@@ -9,12 +11,43 @@ from zipfile import BadZipFile
 import numpy as np
 
 from nncore.errors import UserError, listing
+from nncore.features.numbers import Numbers
 from nncore.model import Model
+from nncore.network.decision import Decision
 from nncore.network.theta import Array
 from nncore.store.registry import Registry
 
+NOTE = (
+    "Column 0 of each Theta is the bias. Theta1 is over encoded features, not raw columns. The JSON in "
+    "`description` gives the encoding, the activation and the calibration, and under `inputs` the ranges "
+    "of Theta1's columns that each source column fills, counted from 0."
+)
 
-def read_thetas(path: Path) -> list[Array]:
+
+def weights_file(model: Model, suffix: str) -> bytes:
+    """Θ, with all that it takes to use it."""
+    from scipy.io import savemat
+
+    encoder, file = model.encoder, io.BytesIO()
+    inputs = {
+        want.name: [
+            [skip + part.start, skip + part.stop]
+            for part, skip in zip(place, (1, 1 + encoder.dense_width), strict=True)
+            if part.stop > part.start
+        ]
+        for want, place in zip(model.wants, encoder.places, strict=True)
+    }
+    held: dict[str, Any] = {f"Theta{layer}": theta for layer, theta in enumerate(model.network.thetas, 1)}
+    held |= {"note": NOTE, "description": json.dumps(model.describe() | {"inputs": inputs})}
+    if suffix == ".mat":
+        savemat(file, held)
+    else:
+        np.savez(file, **held)
+    return file.getvalue()
+
+
+def read_weights(path: Path) -> tuple[list[Array], Model | None]:
+    """Θ; and if the file is an export of thetapipe's, the whole model."""
     if path.suffix.lower() not in (".mat", ".npz"):
         raise UserError(f"{path}: weights are imported from a .mat or .npz file.")
     from scipy.io.matlab import MatReadError, loadmat
@@ -47,7 +80,15 @@ def read_thetas(path: Path) -> list[Array]:
         raise UserError(
             f"{path} holds {held or 'nothing'}, but matrices named Theta1, Theta2 and so on are needed."
         )
-    return thetas
+    if "description" not in stored or "note" not in stored:
+        return thetas, None
+    try:
+        model = Model.restore(thetas, json.loads(stored["description"].item()))
+        if (model.encoder.width, model.target.units) == (model.network.sizes[0], model.network.sizes[-1]):
+            return thetas, model
+    except (ValueError, TypeError, KeyError):
+        pass
+    raise UserError(f"{path}: its `description` does not fit its Θ. Export it again, or save Θ alone.")
 
 
 def register(model: Model, registry: str, origin: str) -> dict[str, Any]:
@@ -64,6 +105,30 @@ def register(model: Model, registry: str, origin: str) -> dict[str, Any]:
 
 
 def import_weights(
-    path: str | Path, model: str, features: Sequence[str], classes: Sequence[str]
+    path: str | Path, model: str, features: Sequence[str] = (), classes: Sequence[str] = ()
 ) -> dict[str, Any]:
-    return register(Model.from_weights(read_thetas(Path(path)), features, classes), model, Path(path).name)
+    """Bare Θ needs `features` and `classes`. An export names its own; others may be given if it is plain."""
+    thetas, found = read_weights(Path(path))
+    if found:
+        own = [want.name for want in found.wants]
+        features, classes = list(features or own), list(classes or found.target.names)
+        if _plain(found) and (features, classes) != (own, found.target.names):
+            found = None
+        elif set(features) != set(own) or classes != found.target.names:
+            raise UserError(
+                f"{path} holds its own encoding, of the columns {listing(own)}, and the classes "
+                f"{listing(found.target.names)}. Name those, or none."
+            )
+    return register(found or Model.from_weights(thetas, features, classes), model, Path(path).name)
+
+
+def _plain(model: Model) -> bool:
+    """Whether Θ alone says it all."""
+    return (
+        (model.network.activation, model.network.output) == ("sigmoid", "sigmoid")
+        and all(np.array_equal(v, getattr(Decision(), k)) for k, v in vars(model.decision).items())
+        and all(
+            isinstance(f, Numbers) and not (f.sparse_width or any(f.centre)) and set(f.scale) == {1}
+            for f in model.encoder.features
+        )
+    )

@@ -16,7 +16,10 @@ class K:
     half = 6.0
     ema = 0.2
     init = 1.5
-    tlr = 1.0
+    dp = 0.25
+    d0 = 1e-3
+    wl = 0.3
+    tlr = 0.50
     te0 = 0.01
     te1 = 25.0
     tpen = 2.0

@@ -22,15 +22,25 @@ def ledger(counts: Array, squares: Array, lam: float | None) -> Array:
 
 @vectorised
 def adagrad(
-    w: Array, ledger: Array, first: int, start: Array, index: Array, value: Array, delta: Array, rate: float
+    w: Array,
+    ledger: Array,
+    first: int,
+    start: Array,
+    index: Array,
+    value: Array,
+    delta: Array,
+    rate: float,
+    dp: float,
+    d0: float,
 ) -> None:
     """A step for each non-zero from sparse input `first` on, with one Adagrad scale for each input."""
     for i in range(len(delta)):
         size = np.float32(0)
         for j in range(delta.shape[1]):
             size += delta[i, j] * delta[i, j]
+        boost = np.float32((size + d0) ** -dp)
         for k in range(start[i], start[i + 1]):
-            a, x = index[k], value[k]
+            a, x = index[k], value[k] * boost
             if a >= first:
                 ledger[a, 0] += x * x * size
                 step = rate / np.sqrt(ledger[a, 0])

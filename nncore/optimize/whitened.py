@@ -58,8 +58,11 @@ class Whitened:
             w[0] = (
                 rng.standard_normal(w.shape[1]) * K.init / 2 * (self.head > 0) - mean @ w[1 : 1 + self.head]
             )
+        first = min(
+            max(K.lam, 100 * covariance.trace() / objective.rows.m), self._bounds(objective.rows.m)[1]
+        )
         lams = [
-            K.lam * (K.l2 if k else 1) if self.learns_penalty else objective.lam
+            first * (K.l2 if k else 1) if self.learns_penalty else objective.lam
             for k in range(len(network.weights))
         ]
         state = {"theta": network.flat, "live": network.flat, "mean": mean, "covariance": covariance}
@@ -77,6 +80,11 @@ class Whitened:
             "cost": np.array(np.inf),
             "converged": np.array(False),
         }
+
+    def _bounds(self, m: float) -> tuple[float, float]:
+        """The range of a learnt λ. A handful of rows is a truth table to be learnt, not a sample to be doubted."""
+        most = min(K.lmax, (m / 100) ** 3)
+        return min(K.wl if self.warm else 1e-6, most), most
 
     def epochs_at(self, objective: Objective, steps: int) -> float:
         return steps * self.passes / objective.rows.legs
@@ -127,7 +135,7 @@ class Whitened:
             square = np.outer(np.append(self.dtype.type(1), variances), np.diag(deltas[k]) / size)
             spread = len(variances) / K.o2**2 / (K.to2**2 if tailed else 1) if k else max(variances.sum(), 1)
             rates = K.lr * rate * np.append(K.ob, np.full(len(variances), spread**-0.5))
-            decay = np.append(0, np.full(len(variances), lams[k] / rows.m))
+            decay = np.append(self.warm and self.learns_penalty, np.ones(len(variances))) * lams[k] / rows.m
             floor = K.eps * square.mean() + 1e-30
             layers.append(
                 _Layer(
@@ -203,7 +211,7 @@ class Whitened:
         strength = max(K.ev * K.evd ** int(state["steps"]), K.evmin)
         wanted = strength * np.array([gamma.sum() for gamma in gammas]) / (squares + 1e-30)
         return {
-            "lams": np.clip(wanted, lams / K.step, lams * K.step).clip(1e-6, K.lmax),
+            "lams": np.clip(wanted, lams / K.step, lams * K.step).clip(*self._bounds(m)),
             "relevance": relevance,
             # The one λ at which J(Θ) charges what this Θ paid.
             "lambda": np.array(paid / (penalty(theta) + 1e-30)),
@@ -282,6 +290,8 @@ class _Plan:
                     s.value,
                     delta,
                     f(self.tail_rate),
+                    f(K.dp),
+                    f(K.d0),
                 )
 
 

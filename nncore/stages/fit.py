@@ -20,6 +20,7 @@ from nncore.network.propagation import logits
 from nncore.network.theta import Array, Network, count_parameters
 from nncore.spec import Train
 from nncore.stages import calibrate, warm
+from nncore.stages.drift_reference import for_new_rows
 from nncore.stages.labelled import Source
 from nncore.stages.method import Problem, default_hidden, optimizer_name
 from nncore.stages.metrics import Outcomes
@@ -99,12 +100,14 @@ def fit(
 ) -> Fitted:
     """Train from scratch or from a `parent`. With a `holdout`, some rows are kept from training and tuning alike."""
     started = time.monotonic()
-    data = run.stage("ingest", lambda: ingest(source, assign(source, settings), settings, engine, run))
+    data = run.stage(
+        "ingest", lambda: ingest(source, assign(source, settings, earlier), settings, engine, run)
+    )
     skipped = data.seen.skipped.report(settings.rejects, run)
     plan = design(data, settings, parent)
     encoder, target, gains = plan.encoder, plan.target, class_weights(settings, plan.target)
     engine.reserve(plan.state_bytes)
-    split = choose_split(data, settings, earlier, engine, run, holdout=holdout)
+    split = choose_split(data, settings, engine, run, holdout=holdout)
     rows = run.stage(
         "build targets", partial(encode, data, encoder, target, split, gains, settings.seed, engine, run)
     )
@@ -121,7 +124,9 @@ def fit(
         tuning = rows.validation if rows.validation.rows else rows.training
         final = calibrate.calibrated(tuning, decision, network) if rows.validation.rows else decision
         final = calibrate.with_threshold(tuning, final, network, settings.threshold)
-        reference = replace(rows.tally, predictions=tuning.first(partial(_spread, network, final)))
+        reference = for_new_rows(rows.tally, encoder, data.seen.profile)
+        if rows.validation.rows:  # on its own training rows a network is surer than it will ever be again
+            reference = replace(reference, predictions=tuning.total(partial(_spread, network, final)))
         model = Model(
             network,
             encoder,

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from nncore import sources
 from nncore.arrays.engine import Engine
 from nncore.errors import UserError
 from nncore.features.buffers import strings
@@ -17,7 +18,6 @@ from nncore.model import Model
 from nncore.network.block import Block
 from nncore.network.propagation import logits
 from nncore.network.theta import Array
-from nncore.sources import Piece
 from nncore.spec import Gate
 from nncore.stages import drift
 from nncore.stages.fit import Fitted
@@ -134,34 +134,42 @@ def _against_prior(model: Model, block: Block) -> Gap:
 def _duel(challenger: Model, champion: Model, fitted: Fitted, source: Source, engine: Engine) -> Duel:
     """Score both on the challenger's holdout, on the classes that both know.
 
-    Under one kind of split, neither has trained on those rows. After a change of split the champion
-    may have, which can only make a promotion harder.
+    Neither has trained on those rows. If the user has changed the split, the rows that both held out
+    serve where they are many. Otherwise the champion may know some, which only makes a promotion harder.
     """
     places = positions(strings(challenger.target.names), strings(champion.target.names))
     multilabel = challenger.target.multilabel
     if multilabel != champion.target.multilabel or np.count_nonzero(places >= 0) < 2 - multilabel:
         raise UserError("It predicts other classes.")
-    split = challenger.split
-    if split.time and champion.split.time and split.time[:2] == champion.split.time[:2]:
-        split = replace(split, cutoff=max(split.cutoff, champion.split.cutoff))
+    splits, theirs = [challenger.split], champion.split
+    if (theirs.time and challenger.split.time) or theirs.holdout * fitted.rows.holdout.rows >= 200:
+        splits += [theirs] * all(
+            sources.Names(list(source.survey.columns)).match(w.name) for w in theirs.wants
+        )
     # A column that is gone is missing to the champion, as it would be if it went on scoring.
     features = [replace(f, want=f.want._replace(optional=True)) for f in champion.encoder.features]
     champion = replace(champion, encoder=replace(champion.encoder, features=tuple(features)))
-    reader = replace(
-        fitted.rows.reader, wants=(*challenger.wants, *split.wants, *champion.wants), lenient=True
-    )
-    duel = engine.total(partial(_duel_piece, challenger, champion, places, split, reader), source.pieces)
+    extra = (*champion.wants, *(want for split in splits for want in split.wants))
+    reader = replace(fitted.rows.reader, wants=tuple(challenger.wants), extra=extra, lenient=True)
+    duel = engine.total(partial(_duel_piece, challenger, champion, places, splits, reader), source.pieces)
     if duel.gap.rows < FEWEST_ROWS:
         raise UserError("Too few holdout rows are new to it and readable by it.")
     return duel
 
 
 def _duel_piece(
-    challenger: Model, champion: Model, places: Array, split: Split, reader: Reader, piece: Piece
+    challenger: Model,
+    champion: Model,
+    places: Array,
+    splits: list[Split],
+    reader: Reader,
+    piece: sources.Piece,
 ) -> Duel:
     duel, shared = Duel(Gap(), None, Tally()), np.flatnonzero(places >= 0)
     for batch, _ in reader.read(piece):
-        batch = batch.where(split.sides(batch.columns, batch.rows) == HOLDOUT)
+        batch = batch.where(
+            np.logical_and.reduce([s.sides(batch.columns, batch.rows) == HOLDOUT for s in splits])
+        )
         labels = challenger.target.codes(batch.columns[reader.label], batch.url)
         if not challenger.target.multilabel:
             batch, labels = batch.where(places[labels] >= 0), labels[places[labels] >= 0]

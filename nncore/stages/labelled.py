@@ -117,12 +117,18 @@ class Reader:
     label: Want
     weight: Want | None = None
     lenient: bool = False
+    #: Columns in which a bad cell is only missing, as they are no features of the model being trained.
+    extra: tuple[Want, ...] = ()
 
     def read(self, piece: sources.Piece) -> Iterator[tuple[Labelled, Skipped]]:
-        wants = dict.fromkeys([*self.wants, self.label, *([self.weight] if self.weight else [])])
-        for batch in piece.read(list(wants)):
+        wants = [*self.wants, self.label, *([self.weight] if self.weight else [])]
+        excused = {w.name for w in self.extra} - {
+            w.name for w in wants if w.kind not in ("category", "text", "raw")
+        }
+        for batch in piece.read(list(dict.fromkeys([*wants, *self.extra]))):
             weights = to_numpy(batch.columns[self.weight], np.nan).astype(np.float64) if self.weight else None
-            bad = {cell.row: cell for cell in reversed([*batch.bad, *self._bad_weights(weights)])}
+            faults = [cell for cell in batch.bad if cell.column not in excused] + self._bad_weights(weights)
+            bad = {cell.row: cell for cell in reversed(faults)}
             cells = [bad[row] for row in sorted(bad)[:EXAMPLES]]
             if cells and not self.lenient:
                 raise sources.refusal(batch, cells[0])

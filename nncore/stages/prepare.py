@@ -1,7 +1,7 @@
 """From a source to Datasets. Ingestion parses and profiles the rows, once; then they are encoded and shuffled."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
 
@@ -78,6 +78,7 @@ def ingest(
     reader = Reader(
         (*profiled, *([roles.id] if roles.id else [])), roles.label, roles.weight, settings.rejects > 0
     )
+    reader = replace(reader, extra=() if roles.id else roles.earlier_key)
     read = partial(_read, reader, [*profiled, roles.label], engine.shelf() if keep else None)
     held, seen = engine.hold(read, source.pieces, run.counter("Reading", len(source.pieces)))
     if not seen.profile.rows:
@@ -111,21 +112,19 @@ def _read(reader: Reader, profiled: list[Want], shelf: Shelf | None, piece: Piec
     return held, seen
 
 
-def choose_split(
-    data: Ingested, settings: Train, earlier: Split | None, engine: Engine, run: Run, *, holdout: bool
-) -> Split:
+def choose_split(data: Ingested, settings: Train, engine: Engine, run: Run, *, holdout: bool) -> Split:
     """Rows are known by their id, or else by their features: by the same ones as before, where those remain."""
     roles, profile = data.roles, data.seen.profile
     if not settings.validation:
         return Split()
-    key = (roles.id,) if roles.id else roles.features
-    by_name = {(want.name, want.kind): want for want in key}
-    if earlier and earlier.key and all((want.name, want.kind) in by_name for want in earlier.key):
-        key = tuple(by_name[want.name, want.kind] for want in earlier.key)
+    key = (roles.id,) if roles.id else roles.earlier_key or roles.features
+    # Where a row is little more than its category, holding it out would hold out the whole category.
+    values = max((len(profile.columns[w].values) for w in roles.features if w.kind == "category"), default=0)
+    enough = max(DISTINCT_ROWS, 0 if roles.id else min(2 * values, profile.rows // 3, 100_000))
     distinct: set[int] = set()
     for handle, _ in data.held:
-        distinct |= engine.total(partial(_distinct, key), [handle])
-        if len(distinct) >= DISTINCT_ROWS:
+        distinct |= engine.total(partial(_distinct, key, enough), [handle])
+        if len(distinct) >= enough:
             break
     else:
         what = "ids" if roles.id else "rows"
@@ -149,13 +148,13 @@ def choose_split(
     return Split(key, validation, HOLDOUT_SHARE * holdout)
 
 
-def _distinct(key: tuple[Want, ...], batches: list[Any]) -> set[int]:
+def _distinct(key: tuple[Want, ...], enough: int, batches: list[Any]) -> set[int]:
     found: set[int] = set()
     for batch in map(fetched, batches):
-        for start in range(0, batch.rows, 2048):
-            rows = min(2048, batch.rows - start)
+        for start in range(0, batch.rows, 2 * enough):
+            rows = min(2 * enough, batch.rows - start)
             found.update(row_hashes({w: batch.columns[w].slice(start, rows) for w in key}, rows).tolist())
-            if len(found) >= DISTINCT_ROWS:
+            if len(found) >= enough:
                 return found
     return found
 

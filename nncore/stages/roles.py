@@ -11,6 +11,7 @@ from nncore.features.buffers import to_numpy
 from nncore.features.columns import Kind, Want
 from nncore.features.encoder import Encoder
 from nncore.features.profile import Profile
+from nncore.features.split import Split
 from nncore.sources import Found, Names
 from nncore.spec import Train
 from nncore.stages.labelled import Source
@@ -31,6 +32,8 @@ class Roles:
     given: dict[str, tuple[str, str]]
     #: The features whose role was detected, and that could turn out to be identifiers.
     doubtful: frozenset[str]
+    #: The columns by which the champion's rows were split, if they are all still here, features or not.
+    earlier_key: tuple[Want, ...]
 
     def without_identifiers(self, profile: Profile) -> Self:
         """Leave out columns that name rows and do not describe them. They could only leak the label."""
@@ -74,7 +77,7 @@ def naming_problems(source: Source, settings: Train) -> list[str]:
     return problems
 
 
-def assign(source: Source, settings: Train) -> Roles:
+def assign(source: Source, settings: Train, earlier: Split | None = None) -> Roles:
     if problems := naming_problems(source, settings):
         raise UserError(problems[0])
     columns, match = source.survey.columns, Names(list(source.survey.columns)).match
@@ -108,6 +111,10 @@ def assign(source: Source, settings: Train) -> Roles:
         raise UserError(
             f"{source.name}: {label!r} cannot be the label, as {columns[label].reason or 'it is sparse'}."
         )
+    key = [(match(w.name), w) for w in earlier.key] if earlier else []
+    kept = all(
+        name and name != label and w.kind != "raw" and w.width in (0, columns[name].width) for name, w in key
+    )
     tokens = [w for w in features if w.kind == "category" or pa.types.is_integer(columns[w.name].type)]
     return Roles(
         tuple(features),
@@ -118,6 +125,7 @@ def assign(source: Source, settings: Train) -> Roles:
         want(time, "number" if columns[time].kind == "number" else "date") if time else None,
         given,
         frozenset(w.name for w in tokens if w.name not in chosen),
+        tuple(want(name, w.kind) for name, w in key if name and kept),
     )
 
 
@@ -140,7 +148,8 @@ def _identifier(want: Want, profile: Profile) -> str:
         )
         if unique and to_numpy(pc.match_substring(summary.values[:1000], " ")).mean() < 0.5:
             return "every row has its own value"
-    elif want.kind == "number" and profile.rows >= IDENTIFIER_ROWS and not summary.repeats[0]:
-        if summary.high[0] - summary.low[0] < profile.rows * (2 if profile.rows < 100 else 3):
+    elif want.kind == "number" and profile.rows >= IDENTIFIER_ROWS:
+        crowded = summary.high[0] - summary.low[0] < profile.rows * (2 if profile.rows < 100 else 3)
+        if crowded and not summary.repeats[0]:
             return "it counts the rows"
     return ""

@@ -14,8 +14,12 @@ from nncore.stages.method import Problem
 from nncore.stages.run import Run
 from nncore.store.checkpoint import Checkpoint
 
-#: The state is saved after a tenth of the time so far, within these bounds.
 SOONEST_SAVE, LATEST_SAVE = 2.0, 300.0
+
+
+def pause(elapsed: float, saving: float) -> float:
+    """The seconds until the next save: a tenth of the time so far, and long enough that saving costs little."""
+    return max(min(elapsed / 10, LATEST_SAVE), SOONEST_SAVE, 20 * saving)
 
 
 @dataclass(eq=False)
@@ -46,9 +50,9 @@ class Search:
             self.run.warn(f"An interrupted training goes on from step {self._leader.descent.progress:g}.")
         began, saving = time.monotonic(), 0.0
         while self._next():
-            pause = max(min((time.monotonic() - began) / 10, LATEST_SAVE), SOONEST_SAVE, 20 * saving)
+            seconds = pause(time.monotonic() - began, saving)
             self.run.stage(
-                "optimize", partial(self._advance, pause), f"from step {self._leader.descent.progress:g}"
+                "optimize", partial(self._advance, seconds), f"from step {self._leader.descent.progress:g}"
             )
             if checkpoint and self._next():
                 saving = time.monotonic()
@@ -93,7 +97,7 @@ class Search:
 
     def _advance(self, seconds: float) -> None:
         until = time.monotonic() + seconds
-        while time.monotonic() < until and (candidate := self._next()):
+        while candidate := self._next():
             descent = candidate.descent
             descent.advance()
             last = descent.history[-1]
@@ -101,6 +105,8 @@ class Search:
                 f", validation {last['validation']:.4f}" if descent.validate else ""
             )
             self.run.progress("Training", descent.progress, descent.stopping.most, detail)
+            if time.monotonic() >= until:
+                return
 
     def _saved(self) -> tuple[State, dict[str, Any]]:
         arrays = {

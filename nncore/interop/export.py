@@ -1,0 +1,79 @@
+"""A version as a file for other tools. An ONNX file is written only once it has matched native scores."""
+
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from nncore.errors import UserError
+from nncore.features.categories import Categories
+from nncore.features.dates import Dates
+from nncore.features.feature import Feature
+from nncore.features.numbers import Numbers
+from nncore.interop import missing_extra
+from nncore.interop.predictor import Predictor, load
+from nncore.interop.weights import weights_file
+from nncore.model import Model
+from nncore.network.theta import Array
+
+INEXPRESSIBLE = {"text": "free text", "labels": "lists of categories", "sparse": "sparse rows"}
+#: The made-up rows of the check lie far from the training data, where float32 rounds more than on real ones.
+PROBE_ROWS, TOLERANCE = 256, 1e-4
+#: Protocol Buffers hold 2 GB.
+MOST_BYTES = 2 * 10**9
+
+
+def export(path: str | Path, model: str) -> None:
+    """Write the version that `model` names, such as models/churn@7, as .onnx, .npz or .mat."""
+    path, suffix = Path(path), Path(path).suffix.lower()
+    if suffix not in (".onnx", ".npz", ".mat"):
+        raise UserError(f"{path}: the ending chooses the format, and must be .onnx, .npz or .mat.")
+    loaded = load(model).model
+    content = onnx_file(loaded) if suffix == ".onnx" else weights_file(loaded, suffix)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content)
+    except OSError as error:
+        raise UserError(f"{path} cannot be written: {error.strerror}. Choose another place.") from None
+
+
+def onnx_file(model: Model) -> bytes:
+    refused = [f"{w.name!r} ({INEXPRESSIBLE[w.kind]})" for w in model.wants if w.kind in INEXPRESSIBLE]
+    refused += ["a Θ of more than 2 GB"] * (model.network.flat.nbytes > MOST_BYTES)
+    if refused:
+        raise UserError(
+            f"ONNX cannot express {', '.join(refused)}. Train without that, or export to .npz or .mat."
+        )
+    if message := missing_extra("onnx", "onnx", "onnxruntime"):
+        raise UserError(message)
+    from onnxruntime import InferenceSession
+
+    from nncore.interop.onnx_graph import build
+
+    content: bytes = build(model).SerializeToString()
+    rng = np.random.default_rng(0)
+    probe = {feature.want.name: _probe(feature, rng) for feature in model.encoder.features}
+    feed = {name: x.view(np.int64) if x.dtype.kind == "M" else x for name, x in probe.items()}
+    _, theirs = InferenceSession(content, providers=["CPUExecutionProvider"]).run(None, feed)
+    table = pa.table({name: list(x) if x.ndim == 2 else x for name, x in probe.items()})
+    if not (gap := np.abs(theirs - Predictor(model).predict_proba(table)).max()) <= TOLERANCE:
+        raise UserError(
+            f"Under ONNX Runtime the probabilities differ from thetapipe's by {gap:.1e}, so nothing was "
+            "written. Train with `precision: float64`, or export to .npz or .mat."
+        )
+    return content
+
+
+def _probe(feature: Feature, rng: np.random.Generator) -> Array:
+    """Values of one column: usual, unusual and missing."""
+    if isinstance(feature, Categories):
+        texts = np.array(["", "never seen", *feature.values], object)
+        return texts[np.concatenate([[0, 1], rng.integers(len(texts), size=PROBE_ROWS - 2)])]
+    spread = rng.standard_normal((PROBE_ROWS, feature.dense_width))
+    missing = rng.random(spread.shape) < 0.05
+    if isinstance(feature, Dates):
+        times = (feature.first + (feature.last - feature.first) * spread).astype("datetime64[us]")
+        return np.where(missing, np.datetime64("NaT"), times)[:, 0]
+    assert isinstance(feature, Numbers)
+    x = np.where(missing, np.nan, feature.centre + spread / np.where(feature.scale, feature.scale, 1))
+    return x if feature.want.width else x[:, 0]

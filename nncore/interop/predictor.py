@@ -1,0 +1,115 @@
+"""A model to call from Python, on tables and matrices, in memory or lazy."""
+
+import html
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, partial
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from nncore.features.columns import Columns, Want
+from nncore.interop import inputs
+from nncore.model import Model
+from nncore.network.propagation import forward, log_hypothesis
+from nncore.network.theta import Array
+from nncore.store.registry import Registry
+
+Answer = Callable[["Predictor", Columns], Array]
+
+
+def load(model: str | os.PathLike[str]) -> "Predictor":
+    """The version that `model` names: models/churn@7, @latest, or by default @champion."""
+    registry, ref = Registry.parse(os.fspath(model))
+    version = registry.resolve(ref)
+    return Predictor(registry.load(version), f"{registry.url}@{version}")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Predictor:
+    """Tables are matched by column name, and matrices by position.
+
+    NumPy, SciPy sparse, pandas, Polars and Arrow give NumPy arrays. Dask gives lazy Dask arrays.
+    """
+
+    model: Model
+    name: str = ""
+    #: What the columns of a matrix are, if not those that the model wants.
+    layout: tuple[Want, ...] = ()
+
+    @cached_property
+    def classes(self) -> Array:
+        """In the order of the columns of `predict_proba`."""
+        return np.asarray(self.model.target.classes.to_numpy(zero_copy_only=False))
+
+    @property
+    def columns(self) -> list[str]:
+        return [want.name for want in self.model.wants]
+
+    @property
+    def thetas(self) -> list[Array]:
+        return self.model.network.thetas
+
+    def predict(self, x: Any) -> Any:
+        """The class of each row; for multilabel, rows × classes of yes and no."""
+        if self.model.target.multilabel:
+            return self.apply(Predictor._chosen, x, np.empty((0, len(self.classes)), bool))
+        return self.apply(Predictor._chosen, x, self.classes[:0])
+
+    def predict_proba(self, x: Any) -> Any:
+        """rows × classes."""
+        return self.apply(Predictor._probabilities, x, self._empty(len(self.classes)))
+
+    def activations(self, x: Any) -> list[Any]:
+        """a⁽²⁾ ... a⁽ᴸ⁾, each rows × units. The last is h_Θ(x), which is not calibrated."""
+        ends = np.cumsum([0, *self.model.network.sizes[1:]]).tolist()
+        layers = self.apply(Predictor._layers, x, self._empty(ends[-1]))
+        return [layers[:, start:stop] for start, stop in pairwise(ends)]
+
+    def apply(self, answer: Answer, x: Any, empty: Array) -> Any:
+        """The answers for all batches of x, joined. `empty` is the answer for no rows."""
+        if inputs.is_lazy(x):
+            from nncore.interop.partitions import mapped
+
+            return mapped(partial(self._serially, answer), x, empty)
+        if len(parts := inputs.parts(self.model, x)) == 1:
+            return self._part(answer, parts[0])
+        from nncore.arrays.engine import engine_for
+
+        with engine_for() as engine:
+            return np.concatenate(engine.map(partial(self._part, answer), parts))
+
+    def _serially(self, answer: Answer, x: Any) -> Array:
+        return np.concatenate([self._part(answer, part) for part in inputs.parts(self.model, x)])
+
+    def _part(self, answer: Answer, part: tuple[int, Any]) -> Array:
+        batches = inputs.columns(self.model, self.layout or self.model.wants, *part)
+        return np.concatenate([answer(self, batch) for batch in batches])
+
+    def _empty(self, width: int) -> Array:
+        return np.empty((0, width), self.model.network.flat.dtype)
+
+    def _probabilities(self, columns: Columns) -> Array:
+        return self.model.score(columns).probabilities
+
+    def _chosen(self, columns: Columns) -> Array:
+        chosen = self.model.decision.choose(self._probabilities(columns))
+        return chosen if self.model.target.multilabel else self.classes[chosen]
+
+    def _layers(self, columns: Columns) -> Array:
+        *hidden, z = forward(self.model.network, self.model.encoder.encode(columns).whole())
+        return np.hstack([*hidden, np.exp(log_hypothesis(self.model.network, z))])
+
+    def __repr__(self) -> str:
+        """Control characters in names are shown, and not obeyed."""
+        text = (f"Model    {self.name}\n" if self.name else "") + str(self.model)
+        return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
+
+    def _repr_html_(self) -> str:
+        # Notebooks take what stands between two $ for mathematics, except inside <code>.
+        cells = (map(html.escape, line.partition(" ")[::2]) for line in repr(self).split("\n"))
+        left = ' style="text-align:left"'
+        rows = (f"<tr><th{left}>{k}</th><td{left}><code>{v.strip()}</code></td></tr>" for k, v in cells)
+        return f"<table>{''.join(rows)}</table>"

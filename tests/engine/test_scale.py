@@ -1,0 +1,121 @@
+"""Threads, the disk and a real cluster give the same results."""
+
+import os
+import signal
+
+import dask
+import numpy as np
+import pytest
+from dask.system import CPU_COUNT
+from distributed import Client, LocalCluster
+from threadpoolctl import threadpool_info
+
+from nncore.arrays import shuffle
+from nncore.arrays.engine import engine_for
+from nncore.arrays.shelf import Shelved, fetched
+from nncore.errors import UserError
+from nncore.stages.run import Run
+from nncore.store.registry import Registry
+from samples import accuracy, blobs, evaluate_job, fitted, score_job, train_job, write
+
+
+def blas_threads(_):
+    return max(pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas")
+
+
+def test_threads_times_blas_threads_stay_within_the_cores():
+    before = blas_threads(None)
+    with dask.config.set(num_workers=8), engine_for() as engine:
+        assert engine.threads * max(engine.map(blas_threads, range(16))) <= CPU_COUNT
+    assert blas_threads(None) == before
+
+
+def test_streaming_from_disk_gives_the_same_theta_and_leaves_nothing(tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    columns = blobs(40_000, spread=3) | {"c": np.arange(40_000).astype(str).astype("U2").astype(object) + "c"}
+    streamed = fitted(columns, memory="400MB", steps=2)
+    assert all(isinstance(chunk, Shelved) for chunk in streamed.rows.training.chunks)
+    assert not list(tmp_path.iterdir())  # even now, so also after a crash
+    assert np.array_equal(streamed.model.network.flat, fitted(columns, steps=2).model.network.flat)
+
+
+@pytest.mark.parametrize(
+    ("memory", "message"), [("lots", "not a size"), ("1MB", "at least 300MB"), ("301MB", "Raise `memory`")]
+)
+def test_a_budget_that_cannot_be_kept_is_refused(memory, message):
+    with pytest.raises(UserError, match=message):
+        fitted(blobs(), memory=memory, hidden="1000,1000")
+
+
+def test_many_chunks_of_sorted_rows_are_mixed_and_train_in_lanes(monkeypatch):
+    monkeypatch.setattr(shuffle, "CHUNK_ROWS", 1000)
+    monkeypatch.setattr("nncore.sources.table.BATCH_ROWS", 1000)
+    columns, test = blobs(70_000, range(4), spread=2), blobs(20_000, range(4), seed=1, spread=2)
+    result = fitted({name: values[columns["y"].argsort()] for name, values in columns.items()}, steps=2)
+    chunks = [fetched(chunk) for chunk in result.rows.training.chunks]
+    assert len(chunks) > 64 and sum(map(len, chunks)) == result.record["rows_training"]
+    assert all(np.bincount(chunk.labels, minlength=4).min() > 0.15 * len(chunk) for chunk in chunks)
+    monkeypatch.undo()
+    assert accuracy(result.model, test) > accuracy(fitted(columns, steps=2).model, test) - 0.003
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    addresses = {"host": "127.0.0.1", "dashboard_address": None, "worker_dashboard_address": "127.0.0.1:0"}
+    with (
+        LocalCluster(
+            n_workers=2,
+            threads_per_worker=1,
+            scheduler_kwargs={"dashboard_address": "127.0.0.1:0", "dashboard": False},
+            **addresses,
+        ) as local,
+        Client(local, set_as_default=False) as client,
+    ):
+        yield client
+
+
+@pytest.fixture
+def data(tmp_path):
+    for k in range(4):
+        write(
+            tmp_path / "in" / f"{k}.parquet",
+            blobs(10_000, range(3), seed=k, spread=3) | {"c": list("uvwx") * 2500},
+        )
+    return str(tmp_path / "in")
+
+
+class Killing(Run):
+    """Kills one of the cluster's workers at the second step."""
+
+    def __init__(self, client):
+        self.client, self.steps = client, 0
+
+    def progress(self, name, *_):
+        self.steps += name == "Training"
+        if name == "Training" and self.steps == 2:
+            os.kill(next(iter(self.client.run(os.getpid).values())), signal.SIGKILL)
+
+
+@pytest.mark.xdist_group("cluster")
+@pytest.mark.parametrize(
+    ("optimizer", "kill"), [("lbfgs", True), ("auto", True), ("adam", False), ("gd", False)]
+)
+def test_a_cluster_gives_the_same_theta_even_if_a_worker_dies(tmp_path, data, cluster, optimizer, kill):
+    cluster.wait_for_workers(2)
+    run, job = Killing(cluster) if kill else None, {"scheduler": cluster.scheduler.address}
+    train_job(tmp_path, data, optimizer=optimizer, steps=4)
+    result = train_job(tmp_path, data, run, job, optimizer=optimizer, steps=4)
+    threads, workers = (Registry(str(tmp_path / "model")).load(version).network.flat for version in (1, 2))
+    assert np.array_equal(threads, workers)
+    assert result["gate"]["champion_metrics"]["confusion"] == result["metrics"]["confusion"]
+
+
+@pytest.mark.xdist_group("cluster")
+def test_a_cluster_gives_the_same_scores_and_metrics_and_errors(tmp_path, data, cluster):
+    job = {"scheduler": cluster.scheduler.address}
+    train_job(tmp_path, data, steps=1)
+    assert score_job(tmp_path, data, "far", job)[1] == score_job(tmp_path, data, "near")[1]
+    assert evaluate_job(tmp_path, data, job, importance=True) == evaluate_job(tmp_path, data, importance=True)
+    write(tmp_path / "in" / "bad.parquet", blobs(10) | {"c": ["u"] * 10, "f0": [np.inf] * 10})
+    with pytest.raises(UserError, match=r"bad.parquet, row 1, column 'f0'"):
+        train_job(tmp_path, data, job=job)
