@@ -196,7 +196,7 @@ def startup(inputs, stack):
 def newsgroups(inputs, stack):
     """Train on 20 Newsgroups"""
     data, test = public("newsgroups/train.svm.gz"), evaluation([public("newsgroups/test.svm.gz")])
-    yield train("train", [data], then=test, goals=(under(1),), check=reaches("accuracy", 0.855), rows=11_314)
+    yield train("train", [data], then=test, goals=(under(1), reaches(0.855)), rows=11_314)
 
 
 @case

@@ -25,6 +25,10 @@ def under(gigabytes):
     return Goal(f"< {gigabytes:g} GB", lambda own, _: own["peak"] < gigabytes * 1e9)
 
 
+def reaches(accuracy):
+    return Goal(f"accuracy ≥ {accuracy:.1%}", lambda own, _: own["accuracy"] >= accuracy)
+
+
 def _sample(out):
     """The number of scores, and every 37th of them in a fixed order."""
     scores = pl.scan_parquet(out / "*.parquet")
@@ -69,12 +73,5 @@ def no_worse(key, margin):
         return (
             b - a if key == "accuracy" else a - b
         ) <= margin, f"{key.replace('_', ' ')} {b:.4f} to {a:.4f}"
-
-    return check
-
-
-def reaches(key, least):
-    def check(_, own):
-        return printed(own)[key] >= least, f"{key} {printed(own)[key]:.4g}, at least {least:g}"
 
     return check

@@ -38,6 +38,7 @@ def _cells(name, result):
         return [name, *[""] * 7, "FAILED"]
     rows, seconds, runs = result["rows"], result["seconds"], len(result["runs"])
     check = result.get("check", "") + ("" if result.get("agrees", True) else " (DISAGREES)")
+    accuracy = f"accuracy {result['accuracy']:.2%}" if result["accuracy"] and not check else ""
     return [
         name,
         f"{rows:,}" if rows else "",
@@ -47,7 +48,7 @@ def _cells(name, result):
         f"{result['peak'] / 1e6:,.0f}",
         f"{result['ratio']:.2f}x" if "ratio" in result else "",
         ", ".join(f"{text} {'met' if met else 'MISSED'}" for text, met in result["goals"].items()),
-        "; ".join(filter(None, [check, result["note"]])),
+        "; ".join(filter(None, [check, accuracy, result["note"]])),
     ]
 
 

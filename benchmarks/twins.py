@@ -33,7 +33,7 @@ def _parts(model, kinds):
 
 
 def _dense(model):
-    """The weights and bias of the numbers, with their scaling folded in. None is wild enough to be clipped."""
+    """The weights and bias of the numbers, with their scaling folded in. None is far enough out to clip."""
     parts = _parts(model, ("number", "vector")).values()
     w = np.concatenate([np.array(f.scale)[:, None] * rows[: f.dense_width] for f, rows in parts])
     return w, model.network.weights[0][0] - np.concatenate([f.centre for f, _ in parts]) @ w
@@ -47,15 +47,15 @@ def _last(model):
 
 def _hinges(numbers):
     """Knots as one matrix product: a piecewise-linear f(x) is a constant plus Σ c_k max(x, knot_k)."""
-    most = max(len(f.knots[0]) for f, _ in numbers)
-    places, weights, constant = np.zeros((len(numbers), most, 1)), np.zeros((len(numbers), most, 64)), 0
+    most, units = max(len(f.knots[0]) for f, _ in numbers), numbers[0][1].shape[1]
+    places, weights, constant = np.zeros((len(numbers), most, 1)), np.zeros((len(numbers), most, units)), 0
     for j, (feature, rows) in enumerate(numbers):
         knots = np.array(feature.knots[0]) / feature.scale[0] + feature.centre[0]
         values = rows[1 : 1 + len(knots)]
         bends = np.diff(np.diff(values, axis=0) / np.diff(knots)[:, None], axis=0, prepend=0, append=0)
         places[j, : len(knots), 0], weights[j, : len(knots)] = knots, bends
         constant += values[0] - knots @ bends
-    return places, weights.reshape(-1, 64), constant
+    return places, weights.reshape(-1, units), constant
 
 
 def _save_graph(path, inputs, nodes, constants):

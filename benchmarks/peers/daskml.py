@@ -2,6 +2,7 @@
 
 import json
 import time
+from functools import partial
 
 import dask
 import dask.array as da
@@ -17,27 +18,22 @@ from threadpoolctl import threadpool_limits
 CLOSE, EPOCHS = 1.01, 3
 
 
-def _frames(data, known):
-    def read(place):
-        frame = pq.ParquetFile(place[0], read_dictionary=list(known)).read_row_group(place[1]).to_pandas()
-        return frame.assign(
-            **{name: frame[name].cat.set_categories(v).cat.codes for name, v in known.items()}
-        )
+def _read(known, file, group):
+    frame = pq.ParquetFile(file, read_dictionary=list(known)).read_row_group(group).to_pandas()
+    return frame.assign(**{name: frame[name].cat.set_categories(v).cat.codes for name, v in known.items()})
 
-    return dd.from_map(read, row_groups(data))
+
+def _parts(data, known):
+    return [dask.delayed(partial(_read, known))(*place) for place in row_groups(data)]
 
 
 def score(data, model, out):
-    frames = _frames(data, json.loads((model / "columns.json").read_text())["categories"])
+    parts = _parts(data, json.loads((model / "columns.json").read_text())["categories"])
     wrapper = ParallelPostFit(joblib.load(model / "codes.joblib"), predict_proba_meta=np.empty((1, 2), "f"))
-    pairs = zip(
-        frames.to_delayed(optimize_graph=False),
-        wrapper.predict_proba(frames).to_delayed(False).ravel(),
-        strict=True,
-    )
+    scores = wrapper.predict_proba(dd.from_delayed(parts, verify_meta=False)).to_delayed(optimize_graph=False)
     write = dask.delayed(lambda k, frame, p: write_scores(out / f"{k}.parquet", {"id": frame.id}, p))
     with threadpool_limits(1):
-        dask.compute([write(k, *pair) for k, pair in enumerate(pairs)])
+        dask.compute([write(k, *pair) for k, pair in enumerate(zip(parts, scores.ravel(), strict=True))])
 
 
 def train(data, test, goal, out):
@@ -62,9 +58,9 @@ def train(data, test, goal, out):
         x, y = dask.delayed(encode, nout=2)(part)
         return da.from_delayed(x, (np.nan, starts[-1]), "f"), da.from_delayed(y, (np.nan,), "i8")
 
-    x_test, y_test = encode(_frames(test, known).compute())
+    x_test, y_test = encode(_read(known, *row_groups(test)[0]))
     wanted = json.loads(goal.read_text())["log_loss"]
-    parts = [arrays(part) for part in _frames(data, known).to_delayed()]
+    parts = [arrays(part) for part in _parts(data, known)]
     legs = [
         [da.concatenate(side) for side in zip(*parts[k::10], strict=True)] for k in range(min(10, len(parts)))
     ]

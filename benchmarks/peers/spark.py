@@ -1,4 +1,4 @@
-"""Spark MLlib on this machine's cores. It uses a native BLAS if libblas.so.3 is on the library path."""
+"""Spark MLlib on this machine's cores. SPARK_BLAS may name a folder with a native libblas.so.3."""
 
 import json
 import os
@@ -14,6 +14,8 @@ from pyspark.sql import functions as F
 
 # A task has a core to itself, so BLAS must not start threads of its own.
 os.environ |= {"SPARK_LOCAL_IP": "127.0.0.1", "OPENBLAS_NUM_THREADS": "1", "PYSPARK_PYTHON": sys.executable}
+if "SPARK_BLAS" in os.environ:
+    os.environ["LD_LIBRARY_PATH"] = os.environ["SPARK_BLAS"]
 SETTINGS = {
     "spark.master": f"local[{CORES}]",
     "spark.driver.host": "127.0.0.1",
