@@ -18,7 +18,7 @@ def page(request):
         browser = playwright.chromium.launch(
             executable_path=chromium, args=[f"--disable-{f}" for f in DISABLED]
         )
-        page = browser.new_page(viewport={"width": 1200, "height": 1400})
+        page = browser.new_page(viewport={"width": 1200, "height": 1600})
         page.set_default_timeout(60_000)
         page.route(lambda url: not url.startswith(served.url), lambda route: route.abort())
         page.goto(served.url)
