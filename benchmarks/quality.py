@@ -14,8 +14,6 @@ from functools import partial
 
 import numpy as np
 import scipy.sparse
-import tables
-from racers import PEERS, ours
 from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.impute import SimpleImputer
@@ -24,6 +22,7 @@ from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
+import tables
 from nncore.arrays.engine import engine_for
 from nncore.features.buffers import matrix
 from nncore.features.indexed import rows_of
@@ -32,6 +31,7 @@ from nncore.spec import Train
 from nncore.stages.fit import fit
 from nncore.stages.labelled import Source
 from nncore.stages.run import Run
+from racers import PEERS, ours
 
 SEEDS = range(3)
 #: The hidden layer, and the test accuracy to reach.

@@ -20,7 +20,8 @@ class Graph:
 
     def __init__(self, tasks: Mapping[Any, Any] | None = None) -> None:
         self.tasks: dict[Any, Any] = dict(tasks or {})
-        self._token, self._numbers = uuid4().hex, count()
+        # Of tasks that are otherwise alike, Dask begins with the highest key.
+        self._token, self._numbers = uuid4().hex, count(10**9 - 1, -1)
 
     def _key(self, name: str) -> tuple[str, int]:
         return f"{name}-{self._token}", next(self._numbers)

@@ -60,9 +60,9 @@ def _fill(
                 for i in range(STRIP):
                     below[i] += np.int32(x[i] >= place)
             for i in range(rows):
-                k = np.uint32(below[i])
-                share = min(max((x[i] - places[c, k]) * slopes[c, k], zero), one)
-                strip_index[i, 2 * c], strip_index[i, 2 * c + 1] = first[c] + k, first[c] + k + 1
+                at = np.uint32(below[i])
+                share = min(max((x[i] - places[c, at]) * slopes[c, at], zero), one)
+                strip_index[i, 2 * c], strip_index[i, 2 * c + 1] = first[c] + at, first[c] + at + 1
                 strip_value[i, 2 * c], strip_value[i, 2 * c + 1] = one - share, share
         for c in range(len(codes)):
             strip_codes = codes[c, top:]

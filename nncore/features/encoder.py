@@ -31,7 +31,7 @@ FEATURES: dict[str, type[Feature]] = {
     "text": Words,
     "sparse": Indexed,
 }
-MOST_KNOTS, ALL_KNOTS, ROWS_PER_KNOT = 48, 400, 100
+MOST_KNOTS, ALL_KNOTS, ROWS_PER_KNOT = 48, 240, 100
 
 
 @dataclass(frozen=True, eq=False)

@@ -120,7 +120,7 @@ def _knots(points: Array, mass: Array, most: int) -> list[float]:
 
 @vectorised
 def _scaled(x: float, centre: float, scale: float, limit: float) -> float:
-    value = (np.float64(x) - centre) * scale
+    value: float = (np.float64(x) - centre) * scale
     value = limit if value > limit else value
     value = -limit if value < -limit else value
     return value if value == value else 0.0

@@ -57,7 +57,7 @@ def totals(network: Network, block: Block, *, gradient: bool = True) -> Totals:
 
 def penalty(network: Network) -> float:
     """Σ Θ², bias columns left out."""
-    return sum(float(np.einsum("ij,ij->", w[1:], w[1:], dtype=np.float64)) for w in network.weights)
+    return sum(units.sum_of_squares(w[1:]) for w in network.weights)
 
 
 def cost(network: Network, sums: Totals, lam: float) -> float:

@@ -135,3 +135,12 @@ def log_sigmoid(logits: Array) -> None:
     z = logits.reshape(-1)
     for j in range(len(z)):
         z[j] = -softplus(-z[j])
+
+
+@vectorised
+def sum_of_squares(matrix: Array) -> float:
+    """In float64, with no copy."""
+    values, total = matrix.reshape(-1), 0.0
+    for j in range(len(values)):
+        total += np.float64(values[j]) * np.float64(values[j])
+    return total

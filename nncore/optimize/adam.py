@@ -3,15 +3,18 @@
 import math
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from nncore.compiled import vectorised
 from nncore.network.block import Block
+from nncore.network.cost import penalty
 from nncore.network.theta import Array, Network
 from nncore.optimize.interface import Objective, State
-from nncore.optimize.minibatch import batches, heads, mean_cost, occurrences, propagate
+from nncore.optimize.minibatch import batches, heads, occurrences, propagate
 
+Real = np.floating
 BETA1, BETA2, EPSILON = np.float32(0.9), np.float32(0.999), np.float32(1e-8)
 
 
@@ -51,7 +54,10 @@ class Adam:
             when,
         )
         new = rows.sweep(update, state | {"loss": np.zeros(2)}, leg, self.seed)
-        cost = mean_cost(objective.network.at(new["theta"]), new["loss"], objective.lam, rows.m)
+        loss, weight = new["loss"]
+        cost = np.array(
+            loss / weight + objective.lam / (2 * rows.m) * penalty(objective.network.at(new["theta"]))
+        )
         return new | {"steps": np.array(leg + 1), "cost": cost}
 
     def epochs_at(self, objective: Objective, steps: int) -> float:
@@ -86,8 +92,8 @@ class Adam:
                 self.rate * (1 + math.cos(math.pi * progress)) / 2 * math.sqrt(1 - 0.999**t) / (1 - 0.9**t)
             )
             scale = f(1 / (len(x) * row_weight))
-            for layer in zip(*dense, sums, strict=True):
-                _dense_step(*layer, scale, f(decay), rate)
+            for weights, first, second, total in zip(*dense, sums, strict=True):
+                _dense_step(weights, first, second, total, scale, f(decay), rate)
             if (s := x.sparse) is not None:
                 _sparse_step(
                     w, mean, square, s.start, s.index, s.value, delta, state["shares"], slots, scale, rate
@@ -97,7 +103,7 @@ class Adam:
 
 @vectorised
 def _row_step(
-    w: Array, mean: Array, square: Array, i: int, sums: Array, k: int, scale: float, decay: float, rate: float
+    w: Array, mean: Array, square: Array, i: Any, sums: Array, k: int, scale: Real, decay: Real, rate: Real
 ) -> None:
     for j in range(w.shape[1]):
         g = sums[k, j] * scale + decay * w[i, j]
@@ -108,7 +114,7 @@ def _row_step(
 
 @vectorised
 def _dense_step(
-    w: Array, mean: Array, square: Array, sums: Array, scale: float, decay: float, rate: float
+    w: Array, mean: Array, square: Array, sums: Array, scale: Real, decay: Real, rate: Real
 ) -> None:
     for i in range(len(w)):
         _row_step(w, mean, square, i, sums, i, scale, decay * np.float32(i > 0), rate)
@@ -125,8 +131,8 @@ def _sparse_step(
     delta: Array,
     shares: Array,
     slots: Array,
-    scale: float,
-    rate: float,
+    scale: Real,
+    rate: Real,
 ) -> None:
     """Sum the gradient of the inputs that the batch holds, each in a slot of its own, and step those alone."""
     most = min(start[-1] - start[0], len(w))

@@ -10,7 +10,6 @@ import numpy as np
 from nncore.errors import UserError
 from nncore.network.theta import Array, Network
 from nncore.optimize.interface import Objective, Optimizer, State
-from nncore.optimize.knobs import K
 
 
 @dataclass(frozen=True)
@@ -27,7 +26,7 @@ class Stopping:
             return False
         best, since = math.inf, 0
         for loss in losses:
-            best, since = (loss, 0) if loss < best - max(K.gain * loss, 1e-4) else (best, since + 1)
+            best, since = (loss, 0) if loss < best - max(0.005 * loss, 3e-4) else (best, since + 1)
         return since >= max(self.patience, len(losses) // 4) * (1 if best < 0.97 * self.guess else 8)
 
 

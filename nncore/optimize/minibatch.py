@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from nncore.network.block import Block
-from nncore.network.cost import loss_and_delta, penalty
+from nncore.network.cost import loss_and_delta
 from nncore.network.propagation import accumulate, backward, forward
 from nncore.network.theta import Array, Network
 from nncore.optimize.interface import Objective
@@ -35,11 +35,6 @@ def heads(network: Network, head: int) -> list[Array]:
     """The weights that every step updates: all but those of the inputs after the `head` leading ones."""
     first, *later = network.weights
     return [first[: 1 + head], *later]
-
-
-def mean_cost(network: Network, loss: Array, lam: float, m: float) -> Array:
-    """J(Θ), estimated from the summed loss and weight of the batches of a leg."""
-    return np.array(loss[0] / max(loss[1], 1e-300) + (lam / (2 * m) * penalty(network) if lam else 0))
 
 
 def occurrences(objective: Objective, width: int) -> Array:

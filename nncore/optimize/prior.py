@@ -8,10 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from nncore.network.theta import Array
-from nncore.optimize.knobs import K
 
 #: No group's prior variance falls below this share of the usual, so that it can come back.
 LEAST_RELEVANCE = 0.003
+#: The prior variance of a number's effect: of its walk from the first knot to the last, and of each knot alone.
+WALK, JITTER = 2.0, 0.02
 
 
 class Group(NamedTuple):
@@ -43,7 +44,7 @@ class Prior:
             place, end = slice(end, end + size), end + size
             if ordered:
                 t = np.linspace(0, 1, size)
-                factor = np.linalg.cholesky(K.brown * (1 - np.abs(t[:, None] - t)) + K.white * np.eye(size))
+                factor = np.linalg.cholesky(WALK * (1 - np.abs(t[:, None] - t)) + JITTER * np.eye(size))
                 root[place, place], inverse[place, place] = factor, np.linalg.inv(factor)
         return root, inverse
 
@@ -69,3 +70,12 @@ def determined(inputs: Array, deltas: Array, decay: float) -> Array:
     """
     curvature = np.outer(inputs, deltas)
     return np.asarray((curvature / (curvature + curvature.dtype.type(decay))).sum(axis=1))
+
+
+def revised(lams: Array, gammas: Array, squares: Array, leg: int) -> Array:
+    """Each layer's λ, moved part of the way to γ / Σ Θ², where γ counts its well-determined weights.
+
+    That value is overdone at first and then ever less, so that validation can choose along the way.
+    """
+    wanted = max(1.7 * 0.85**leg, 0.5) * gammas / (squares + 1e-30)
+    return np.asarray(lams * np.clip(wanted / lams, 0.1, 10) ** 0.6)

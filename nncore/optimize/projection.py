@@ -7,10 +7,13 @@ import numpy as np
 from nncore.network.block import Block
 from nncore.network.targets import one_hot
 from nncore.network.theta import Array, Network
-from nncore.optimize.knobs import K
 from nncore.optimize.moments import spectrum
 
 SAMPLE_ROWS, WIDE = 8192, 200
+#: A component is kept if it has this share of a column's mean variance, as any independent column has.
+STRONG = 0.5
+#: A weak direction is added if it explains this share of the variance of y.
+TELLING = 0.05
 
 
 def find(units: int, block: Block) -> Array | None:
@@ -27,10 +30,10 @@ def find(units: int, block: Block) -> Array | None:
         return None
     x = rows.dense - rows.dense.mean(axis=0)
     variances, axes = spectrum(x.T @ x / n)
-    strong = variances >= K.keep * variances.mean()
+    strong = variances >= STRONG * variances.mean()
     shrinks = width >= WIDE and 2 * strong.sum() <= width
     # Below this a direction is rounding, as between the columns of a one-hot code.
-    weak = (variances < (K.keep if shrinks else 0.01) * variances.mean()) & (variances > 2e-7 * variances[-1])
+    weak = (variances < (STRONG if shrinks else 0.01) * variances.mean()) & (variances > 2e-7 * variances[-1])
     y = one_hot(rows.labels, units, x.dtype)
     y -= y.mean(axis=0)
     white = axes[:, weak] / np.sqrt(variances[weak])
@@ -38,7 +41,7 @@ def find(units: int, block: Block) -> Array | None:
         white.T @ (x.T @ y) / n / (y.std(axis=0) + 1e-6), full_matrices=False
     )
     by_chance = (np.sqrt(weak.sum()) + np.sqrt(units) + 3) ** 2 / n
-    telling = white @ combinations[:, correlations**2 > by_chance + K.weak]
+    telling = white @ combinations[:, correlations**2 > by_chance + TELLING]
     if not shrinks and not telling.size:
         return None
     return np.hstack([axes[:, strong] if shrinks else np.eye(width, dtype=x.dtype), telling])

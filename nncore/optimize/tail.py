@@ -4,20 +4,22 @@ import numpy as np
 
 from nncore.compiled import vectorised
 from nncore.network.theta import Array
-from nncore.optimize.knobs import K
+
+RATE = 0.5
+#: Where the penalty is learnt, δ is divided by this power of its square. Rows that are right already then
+#: keep a say, which spreads the weight over more of their words.
+BOOST = 0.25
 
 
-def ledger(counts: Array, squares: Array, lam: float | None) -> Array:
+def first_ledger(counts: Array, squares: Array, lam: float | None) -> Array:
     """For each input, the squared gradients so far, and its penalty for each row that holds it.
 
-    A category has a row to itself and soon overfits it, where a word is one small voice among many. So
-    without a given λ, an input is held back in proportion to its mean square.
+    A category has a row to itself and soon overfits it, where a word is one small voice among many. So an
+    input is held back by its mean square: in its first steps, and without a given λ in its penalty too.
     """
     counts = np.maximum(counts, 1)
-    loudness = squares / counts
-    return np.stack(
-        [K.te0 + K.te1 * loudness**2, (K.tpen * loudness**2 if lam is None else lam) / counts], axis=1
-    )
+    loudness = (squares / counts) ** 2
+    return np.stack([0.01 + 25 * loudness, (2 * loudness if lam is None else lam) / counts], axis=1)
 
 
 @vectorised
@@ -29,21 +31,21 @@ def adagrad(
     index: Array,
     value: Array,
     delta: Array,
-    rate: float,
-    dp: float,
-    d0: float,
+    rate: np.floating,
+    power: np.floating,
 ) -> None:
     """A step for each non-zero from sparse input `first` on, with one Adagrad scale for each input."""
+    one = np.float32(1)
     for i in range(len(delta)):
         size = np.float32(0)
         for j in range(delta.shape[1]):
             size += delta[i, j] * delta[i, j]
-        boost = np.float32((size + d0) ** -dp)
+        boost = (size + np.float32(1e-3)) ** -power
         for k in range(start[i], start[i + 1]):
-            a, x = index[k], value[k] * boost
+            a, x = np.uint32(index[k]), value[k] * boost
             if a >= first:
                 ledger[a, 0] += x * x * size
                 step = rate / np.sqrt(ledger[a, 0])
-                kept, x = np.float32(1) / (np.float32(1) + step * ledger[a, 1]), step * x
+                kept, x = one / (one + step * ledger[a, 1]), step * x
                 for j in range(delta.shape[1]):
                     w[a, j] = (w[a, j] - x * delta[i, j]) * kept

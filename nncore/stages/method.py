@@ -18,9 +18,8 @@ from nncore.optimize.adam import Adam
 from nncore.optimize.descent import Descent, Stopping
 from nncore.optimize.full_batch import GradientDescent, Lbfgs
 from nncore.optimize.interface import Objective, Optimizer
-from nncore.optimize.knobs import K
 from nncore.optimize.prior import Group
-from nncore.optimize.whitened import Whitened
+from nncore.optimize.whitened import BATCH_ROWS, LEG_STEPS, Whitened
 from nncore.spec import Train
 from nncore.stages.calibrate import validation_loss
 
@@ -32,8 +31,6 @@ PLAIN_LAMBDA = 0.1
 
 def default_hidden(encoder: Encoder, target: Target, m: float) -> list[int]:
     """Wider for more classes, more rows and more dense inputs; narrower where each unit costs much memory."""
-    if K.H:
-        return [K.H]
     if encoder.width - encoder.dense_width > 20_000:
         return [int(np.clip(4 * target.units, 32, 256 if encoder.width < 200_000 else 32)) // 16 * 16]
     width = 32 * np.sqrt(target.units) * max(1, m / 100_000) ** 0.25 * (1.25 if target.units > 1 else 1)
@@ -110,7 +107,7 @@ class Problem:
             passes = (
                 1
                 if settings.steps or (tailed and rows.rows > 1000)
-                else min(max(round(K.S * K.B / rows.rows), 1), K.S)
+                else min(max(round(LEG_STEPS * BATCH_ROWS / rows.rows), 1), LEG_STEPS)
             )
             dtype = np.dtype(self.encoder.dtype)
             optimizer = Whitened(
@@ -123,7 +120,7 @@ class Problem:
                 settings.seed,
             )
             legs = 100 if self.validation.rows and settings.early_stopping else 20
-            most, patience = max(legs * passes / rows.legs, 2), K.patience
+            most, patience = max(legs * passes / rows.legs, 2), 3
         elif name == "adam":
             most, patience = int(np.clip(3e6 / rows.rows, 3, 100)), 12 * rows.legs
             optimizer = Adam(
@@ -151,7 +148,7 @@ class Problem:
         spread = np.zeros(0) if name == "whitened" else encoder.first_spread()
         network = randomised(network, np.random.default_rng([settings.seed, 1]), spread)
         if encoder.width > sum(g.size for g in head_groups(encoder)):
-            network.weights[-1][:] *= K.tgain
+            network.weights[-1][:] *= 3  # the tail starts at 0, and needs a firm δ to get going
         prior = np.clip(target.prior[-target.units :], 1e-4, 1 - 1e-4)
         network.weights[-1][0] += np.log(prior / (1 - prior))
         return network

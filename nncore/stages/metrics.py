@@ -59,7 +59,7 @@ class Outcomes:
         w = np.ones(len(block)) if block.weights is None else block.weights.astype(np.float64)
         scores, probabilities = decision.scores(network, z), decision.probabilities(network, z)
         chosen, k = decision.choose(probabilities), probabilities.shape[1]
-        confusion = np.zeros((0, 0))
+        confusion: Array = np.zeros((0, 0))
         if decision.multilabel:
             right = (chosen == labels).all(axis=1)
             by_class = np.array([w @ labels, w @ chosen, w @ (chosen & labels)])
