@@ -63,7 +63,7 @@ class NetworkClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         memory: str = "",
         random_state: Any = 0,
     ) -> None:
-        vars(self).update({name: value for name, value in locals().items() if name != "self"})
+        self.__dict__.update({name: value for name, value in locals().items() if name != "self"})
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -84,7 +84,7 @@ class NetworkClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
                 source = partitions.source(make, X, others, engine)
             else:
                 source = Source.of_table(make(X, *others))
-                if sample_weight is not None and not np.any(sample_weight):
+                if sample_weight is not None and not np.asarray(sample_weight).any():
                     raise UserError("Every sample weight is zero. Give some rows a weight above zero.")
             few = not is_lazy(X) and X.shape[0] < DISTINCT_ROWS
             settings = self._settings(head, classes, weighted=sample_weight is not None, few=few)
@@ -101,7 +101,7 @@ class NetworkClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         )
         layout = tuple(Want(name, "number") for name in getattr(self, "feature_names_in_", ()))
         self.model_ = Predictor(replace(model, target=target), layout=layout)
-        self.record_ = fitted.record | {"classes": target.names}
+        self.record_: dict[str, Any] = fitted.record | {"classes": target.names}
         self.record_["metrics"]["classes"] = target.names
         return self
 
@@ -125,7 +125,7 @@ class NetworkClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def _training_rows(self, X: Any) -> tuple[Any, pa.Table]:
         """X, checked, and a table that has its types."""
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if not is_lazy(X):
             X = sources.as_table(X) if is_table(X) else validate_data(self, X, **MATRIX)
         head = sources.as_table(getattr(X, "_meta", X) if is_table(X) else np.empty((0, 1), X.dtype))
@@ -182,7 +182,7 @@ def _labels(y: Any) -> tuple[Any, Array, bool]:
 def _labelled(classes: Array, multilabel: bool, x: Any, y: Any, weights: Any = None) -> pa.Table:
     """The rows with their weights and the numbers of their classes. As numbers, no label is taken for missing."""
     table, y = sources.as_table(x), np.asarray(y)
-    if len(y) != len(table) or (weights is not None and np.shape(weights) != (len(y),)):
+    if len(y) != len(table) or (weights is not None and np.asarray(weights).shape != (len(y),)):
         raise UserError(f"X has {len(table):,} rows. y and `sample_weight` need one value for each.")
     if multilabel and not np.isin(y, (0, 1)).all():
         raise UserError("A y of several columns is multilabel, and must hold only 0 and 1.")

@@ -72,8 +72,9 @@ def _probe(feature: Feature, rng: np.random.Generator) -> Array:
     spread = rng.standard_normal((PROBE_ROWS, feature.dense_width))
     missing = rng.random(spread.shape) < 0.05
     if isinstance(feature, Dates):
-        times = (feature.first + (feature.last - feature.first) * spread).astype("datetime64[us]")
-        return np.where(missing, np.datetime64("NaT"), times)[:, 0]
+        times: Array = (feature.first + (feature.last - feature.first) * spread).astype("datetime64[us]")
+        times[missing] = np.datetime64("NaT")
+        return times[:, 0]
     assert isinstance(feature, Numbers)
     x = np.where(missing, np.nan, feature.centre + spread / np.where(feature.scale, feature.scale, 1))
     return x if feature.want.width else x[:, 0]

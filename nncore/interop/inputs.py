@@ -32,10 +32,8 @@ def parts(model: Model, x: Any) -> list[tuple[int, Any]]:
     if len(x.shape) != 2:
         raise UserError(f"Expected a table or a matrix of rows by features, but got the shape {x.shape}.")
     total = x.shape[0]
-    if not hasattr(x, "tocsr"):
-        size = x.nbytes
-    else:  # For a model of dense inputs, each run is made dense.
-        size = x.data.nbytes + total * model.encoder.dense_width * x.dtype.itemsize
+    # For a model of dense inputs, a sparse run is made dense.
+    size = x.data.nbytes + total * model.encoder.dense_width * 8 if hasattr(x, "tocsr") else x.nbytes
     rows = min(BATCH_ROWS // 2, max(1, BATCH_BYTES // 2 * total // max(size, 1)))
     return [(start, x[start : start + rows]) for start in range(0, max(total, 1), rows)]
 

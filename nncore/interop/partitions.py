@@ -65,7 +65,7 @@ def active_scheduler() -> str:
     from distributed import get_client
 
     try:
-        return str(get_client().scheduler.address)
+        return str(getattr(get_client().scheduler, "address", ""))
     except ValueError:
         return ""
 
