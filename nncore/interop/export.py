@@ -68,7 +68,7 @@ def _probe(feature: Feature, rng: np.random.Generator) -> Array:
     """Values of one column: usual, unusual and missing."""
     if isinstance(feature, Categories):
         texts = np.array(["", "never seen", *feature.values], object)
-        return texts[np.concatenate([[0, 1], rng.integers(len(texts), size=PROBE_ROWS - 2)])]
+        return np.asarray(texts[np.r_[0, 1, rng.integers(len(texts), size=PROBE_ROWS - 2)]])
     spread = rng.standard_normal((PROBE_ROWS, feature.dense_width))
     missing = rng.random(spread.shape) < 0.05
     if isinstance(feature, Dates):
