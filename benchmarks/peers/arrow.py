@@ -1,7 +1,6 @@
 """PyArrow with ONNX Runtime, and the two limits: reading and writing alone, and the matrix product alone."""
 
 import json
-import sys
 import time
 
 import numpy as np
@@ -9,7 +8,6 @@ import pyarrow.parquet as pq
 from common import CORES, main, on_threads, row_groups, write_scores
 
 TILE = 1024
-sys.modules["pandas"] = None  # PyArrow would import it, slowly and for nothing.
 
 
 def _read(file, group):
