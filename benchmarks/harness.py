@@ -107,7 +107,7 @@ def execute(command, environment=None):
         )
         with ThreadPoolExecutor(1) as pool:
             ended = pool.submit(lambda: (process.wait(), time.perf_counter()))
-            while not wait([ended], 0.1).done:
+            while not wait([ended], 0.02 if time.perf_counter() - started < 1 else 0.1).done:
                 peak = max(peak, _peak(process.pid))
         status, end = ended.result()
         out.seek(0), err.seek(0)

@@ -1,6 +1,7 @@
 """PyArrow with ONNX Runtime, and the two limits: reading and writing alone, and the matrix product alone."""
 
 import json
+import sys
 import time
 
 import numpy as np
@@ -8,6 +9,17 @@ import pyarrow.parquet as pq
 from common import CORES, main, on_threads, row_groups, write_scores
 
 TILE = 1024
+
+
+class _NoPandas:
+    """PyArrow imports pandas wherever it is installed, slowly and for nothing."""
+
+    def find_spec(self, name, *_):
+        if name == "pandas":
+            raise ImportError(name)
+
+
+sys.meta_path.insert(0, _NoPandas())
 
 
 def _read(file, group):
