@@ -19,3 +19,8 @@ def compiled(function: F) -> F:
 def vectorised(function: F) -> F:
     """Compile, letting sums be reordered into SIMD lanes. NaN and infinity keep their meaning."""
     return cast(F, numba.njit(fastmath={"contract", "reassoc", "nsz"}, **_OPTIONS)(function))
+
+
+def inlined(function: F) -> F:
+    """Compile into each caller, which spares a hot loop the passing of arrays."""
+    return cast(F, numba.njit(forceinline=True, **_OPTIONS)(function))

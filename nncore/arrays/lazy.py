@@ -138,8 +138,9 @@ def _block(network: Network, x: Any, y: Any, weights: Any) -> Block:
     if y is None:
         return block
     y = np.asarray(y)
-    if y.ndim == 1 and np.isin(y, np.arange(max(units, 2))).all():
-        return block.labelled(y.astype(np.intp), weights)
+    whole = y.dtype.kind in "biu" or (y.dtype.kind == "f" and (y % 1 == 0).all())
+    if y.ndim == 1 and whole and 0 <= y.min(initial=0) <= y.max(initial=0) < max(units, 2):
+        return block.labelled(y.astype(np.intp, copy=False), weights)
     if y.shape[1:] != (units,):
         raise UserError(
             f"y must hold the codes 0 to {max(units, 2) - 1}, or have {units} columns. Use one_hot(y, classes)."

@@ -43,27 +43,39 @@ def thread_count(budget: int) -> int:
 
 
 @cache
-def _blas() -> ThreadpoolController:
-    return ThreadpoolController().select(user_api="blas")
+def _libraries() -> list[Any]:
+    import scipy.linalg  # noqa: F401  It brings a BLAS of its own, and Numba would load it in any case.
+
+    return list(ThreadpoolController().select(user_api="blas").lib_controllers)
+
+
+def _set_threads(counts: list[int]) -> None:
+    for library, count in zip(_libraries(), counts, strict=True):
+        # threadpoolctl 3.8 ignores every thread but the first that set a limit, until that one lets go.
+        let_go = getattr(library, "clear_controlling_thread", lambda force: None)
+        let_go(force=True)
+        library.set_num_threads(count)
+        let_go(force=True)
 
 
 _lock = threading.Lock()
 _holders = 0
-_limit: Any = None
+_before: list[int] = []
 
 
 @contextmanager
 def serial_blas() -> Iterator[None]:
     """One BLAS thread for as long as any task runs: the chunks fill the cores, and sums keep their order."""
-    global _holders, _limit
+    global _holders, _before
     with _lock:
         if not _holders:
-            _limit = _blas().limit(limits=1)
+            _before = [library.num_threads for library in _libraries()]
         _holders += 1
+        _set_threads([1] * len(_before))  # by every holder, as some builds keep a limit for each thread
     try:
         yield
     finally:
         with _lock:
             _holders -= 1
             if not _holders:
-                _limit.restore_original_limits()
+                _set_threads(_before)

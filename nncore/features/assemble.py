@@ -44,31 +44,32 @@ def _fill(
     index: Array,
     value: Array,
 ) -> None:
-    x, below = np.zeros(STRIP, dense.dtype), np.zeros(STRIP, np.int32)
-    zero, one = np.float32(0), np.float32(1)
+    x, zero, one = np.zeros(STRIP, dense.dtype), np.float32(0), np.float32(1)
+    lower, share = np.zeros((len(column), STRIP), np.int32), np.zeros((len(column), STRIP), dense.dtype)
     for top in range(0, len(dense), STRIP):
         rows = min(STRIP, len(dense) - top)
-        strip, strip_index, strip_value = dense[top:], index[top:], value[top:]
+        strip, strip_codes, strip_index, strip_value = dense[top:], codes[:, top:], index[top:], value[top:]
         for c in range(len(column)):
+            source, knot = np.uint64(column[c]), first[c]
             for i in range(rows):
-                x[i] = strip[i, np.uint64(column[c])]
-            # Counting the knots below x fills the SIMD lanes, which a binary search cannot.
+                x[i] = strip[i, source]
             for i in range(STRIP):
-                below[i] = 0
+                lower[c, i] = knot
+            # Counting the knots below x fills the SIMD lanes, which a binary search cannot.
             for k in range(1, size[c] - 1):
                 place = places[c, k]
                 for i in range(STRIP):
-                    below[i] += np.int32(x[i] >= place)
-            for i in range(rows):
-                at = np.uint32(below[i])
-                share = min(max((x[i] - places[c, at]) * slopes[c, at], zero), one)
-                strip_index[i, 2 * c], strip_index[i, 2 * c + 1] = first[c] + at, first[c] + at + 1
-                strip_value[i, 2 * c], strip_value[i, 2 * c + 1] = one - share, share
-        for c in range(len(codes)):
-            strip_codes = codes[c, top:]
-            for i in range(rows):
-                strip_index[i, 2 * len(column) + c] = max(strip_codes[i], 0)
-                strip_value[i, 2 * len(column) + c] = strip_codes[i] >= 0
+                    lower[c, i] += np.int32(x[i] >= place)
+            for i in range(STRIP):
+                at = np.uint32(lower[c, i] - knot)
+                share[c, i] = min(max((x[i] - places[c, at]) * slopes[c, at], zero), one)
+        for i in range(rows):
+            for c in range(len(column)):
+                strip_index[i, 2 * c], strip_index[i, 2 * c + 1] = lower[c, i], lower[c, i] + 1
+                strip_value[i, 2 * c], strip_value[i, 2 * c + 1] = one - share[c, i], share[c, i]
+            for c in range(len(codes)):
+                strip_index[i, 2 * len(column) + c] = max(strip_codes[c, i], 0)
+                strip_value[i, 2 * len(column) + c] = strip_codes[c, i] >= 0
 
 
 def side_by_side(parts: list[Sparse], rows: int) -> Sparse:

@@ -10,7 +10,7 @@ import pyarrow as pa
 from nncore.features.buffers import list_parts, strings
 from nncore.features.columns import Want
 from nncore.features.feature import Encoded, Feature
-from nncore.features.tally import Counts, histogram, sampled
+from nncore.features.tally import Counts, histogram, stride
 from nncore.features.vocabulary import Frequencies, looked_up, positions
 from nncore.network.sparse import Sparse
 from nncore.network.theta import Array
@@ -45,7 +45,7 @@ class Categories(Feature):
         found = positions(items.dictionary, self._vocabulary)
         codes = looked_up(items, np.where(found < 0, UNSEEN, found + FIRST_VALUE), MISSING)
         unseen = min(int(np.count_nonzero(codes == UNSEEN)), len(column))
-        counts = Counts(histogram(sampled(codes)), column.null_count, unseen)
+        counts = Counts(histogram(codes[:: stride(len(codes))]), column.null_count, unseen)
         if start is None:
             return Encoded(counts, (codes,))
         return Encoded(counts, rows=Sparse(start, codes, np.ones(len(codes), dense.dtype)))

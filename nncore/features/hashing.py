@@ -69,14 +69,15 @@ def _fnv(data: Array, bounds: Array) -> Array:
 
 @compiled
 def _numbers(x: Array) -> Array:
-    """A sum of the bits of each value as a float64, times an odd number that depends on its place."""
+    """A sum of the bits of each value as a float32, which every format agrees on, times a number for its place."""
     hashes = np.empty(len(x), np.uint64)
     for i in range(len(x)):
         total = np.uint64(0)
         for j in range(x.shape[1]):
-            value = np.float64(x[i, j]) + 0.0  # which turns -0 into 0
-            bits = np.float64(value if value == value else np.inf).view(np.uint64)
-            total += (bits ^ (bits >> np.uint64(32))) * np.uint64(2 * j + 1)
+            value = np.float32(x[i, j]) + np.float32(0)  # which turns -0 into 0
+            bits = np.float32(value if value == value else np.float32(np.inf)).view(np.uint32)
+            place = np.uint32(np.uint32(j + 1) * np.uint32(0x9E3779B9))
+            total += np.uint64(bits) * np.uint64(np.uint32(place ^ (place >> np.uint32(15))))
         hashes[i] = total
     return hashes
 

@@ -12,7 +12,7 @@ from nncore.features.buffers import matrix, to_numpy
 from nncore.features.columns import Want
 from nncore.features.feature import Encoded, Feature
 from nncore.features.sketch import Sketch, quantile
-from nncore.features.tally import BINS, Counts, histogram, sampled
+from nncore.features.tally import BINS, Counts, stride
 from nncore.network.theta import Array
 
 #: From the 5% to the 95% point of a standard normal.
@@ -89,20 +89,15 @@ class Numbers(Feature):
 
     def encode(self, column: pa.Array, dense: Array) -> Encoded:
         x = values_of(column)
-        missing = self.write(x, dense)
+        bins = np.zeros(BINS, np.int64)
+        if self.dense_width == 1:
+            missing = _scale_column(x[:, 0], dense[:, 0], self.centre[0], self.scale[0], self.limit)
+        else:
+            missing = _scale_rows(x, dense, *self._affine, self.limit)
+        _count(dense, stride(len(x)), bins)
         first_flag = self.sparse_width - len(self.gaps)
         flags = tuple(np.where(np.isnan(x[:, j]), first_flag + k, -1) for k, j in enumerate(self.gaps))
-        sample = sampled(dense)
-        if self.dense_width > 1:  # one element of each row, so that the counts are independent
-            rows = np.arange(len(sample))
-            sample = sample[rows, rows * 7919 % self.dense_width]
-        return Encoded(Counts(histogram(sample.ravel() * 4 + BINS / 2), missing), flags)
-
-    def write(self, x: Array, dense: Array) -> int:
-        """Scale x into `dense`, and count the rows in which something is missing."""
-        if self.dense_width == 1:
-            return _scale_column(x[:, 0], dense[:, 0], self.centre[0], self.scale[0], self.limit)
-        return _scale_rows(x, dense, *self._affine, self.limit)
+        return Encoded(Counts(bins, missing), flags)
 
 
 def _knots(points: Array, mass: Array, most: int) -> list[float]:
@@ -145,3 +140,12 @@ def _scale_rows(x: Array, out: Array, centre: Array, scale: Array, limit: float)
             missing += x[i, j] != x[i, j]
         rows += missing > 0
     return rows
+
+
+@vectorised
+def _count(scaled: Array, step: int, bins: Array) -> None:
+    """Count every step-th row in bins a quarter wide. A vector gives one element, so that the counts are independent."""
+    element = 0
+    for i in range(0, len(scaled), step):
+        bins[int(min(max(scaled[i, element] * 4 + len(bins) / 2, 0), len(bins) - 1))] += 1
+        element = (element + 7919) % scaled.shape[1] if scaled.shape[1] > 1 else 0

@@ -24,9 +24,9 @@ def histogram(bins: Array) -> Array:
     return np.bincount(np.minimum(np.maximum(bins, 0), BINS - 1).astype(np.intp), minlength=BINS)
 
 
-def sampled(values: Array) -> Array:
-    """Every row of a small batch, and a few thousand of a large one, which tell as much."""
-    return values[:: len(values) // 2048 | 1]
+def stride(rows: int) -> int:
+    """The step that counts every row of a small batch, and some thousands of a large one, which tell as much."""
+    return rows // 2048 | 1
 
 
 def _plus(a: Array, b: Array) -> Array:

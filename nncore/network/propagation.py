@@ -4,6 +4,7 @@ import numpy as np
 
 from nncore.network import units
 from nncore.network.block import Block
+from nncore.network.product import product
 from nncore.network.sparse import add_product, add_transposed_product
 from nncore.network.theta import Array, Network
 
@@ -20,7 +21,7 @@ def forward(network: Network, x: Block) -> list[Array]:
     layers: list[Array] = []
     a = x.dense
     for w in network.weights:
-        z = a @ w[1 : 1 + a.shape[1]]
+        z = product(a, w[1 : 1 + a.shape[1]])
         if not layers and x.sparse is not None:
             add_product(z, x.sparse.start, x.sparse.index, x.sparse.value, w[1 + a.shape[1] :])
         units.activate(z, w[0], units.LINEAR if w is network.weights[-1] else units.KINDS[network.activation])
@@ -55,7 +56,7 @@ def backward(network: Network, layers: list[Array], delta: Array) -> list[Array]
     """δ⁽²⁾ ... δ⁽ᴸ⁾ from δ⁽ᴸ⁾, where δ⁽ˡ⁾ = (Θ⁽ˡ⁾)ᵀ δ⁽ˡ⁺¹⁾ ∘ g′(z⁽ˡ⁾), the bias unit left out."""
     deltas = [delta]
     for w, a in zip(network.weights[:0:-1], layers[-2::-1], strict=True):
-        delta = np.dot(delta, w[1:].T)
+        delta = product(delta, w[1:].T)
         units.times_slope(delta, a, units.KINDS[network.activation])
         deltas.insert(0, delta)
     return deltas
@@ -66,6 +67,6 @@ def accumulate(sums: list[Array], x: Block, layers: list[Array], deltas: list[Ar
     bias_unit = np.ones(len(x), deltas[0].dtype)
     for total, a, delta in zip(sums, [x.dense, *layers[:-1]], deltas, strict=True):
         total[0] += bias_unit @ delta
-        total[1 : 1 + a.shape[1]] += a.T @ delta
-    if x.sparse is not None and len(rest := sums[0][1 + x.dense.shape[1] :]):
-        add_transposed_product(rest, x.sparse.start, x.sparse.index, x.sparse.value, deltas[0])
+        total[1 : 1 + a.shape[1]] += product(a.T, delta)
+    if (s := x.sparse) is not None and len(rest := sums[0][1 + x.dense.shape[1] :]):
+        add_transposed_product(rest, s.start, s.index, s.value, deltas[0].astype(rest.dtype, copy=False))

@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from nncore.compiled import compiled, vectorised
+from nncore.network.lanes import LANES, load, multiply_add, store
 from nncore.network.theta import Array
 
 
@@ -60,27 +61,38 @@ def _take(start: Array, index: Array, value: Array, rows: Array) -> tuple[Array,
 
 @vectorised
 def add_product(z: Array, start: Array, index: Array, value: Array, w: Array) -> None:
-    """z += x w, for sparse rows x. Four non-zeros at a time share one load and store of z."""
+    """z += x w, for sparse rows x."""
+    units = z.shape[1]
+    whole = units - units % (2 * LANES)
     for i in range(len(z)):
-        k, end = start[i], start[i + 1]
-        while k + 4 <= end:
-            a, b, c, d = index[k], index[k + 1], index[k + 2], index[k + 3]
-            p, q, r, s = value[k], value[k + 1], value[k + 2], value[k + 3]
-            for j in range(z.shape[1]):
-                z[i, j] += p * w[a, j] + q * w[b, j] + r * w[c, j] + s * w[d, j]
-            k += 4
-        for rest in range(k, end):
-            a, p = index[rest], value[rest]
-            for j in range(z.shape[1]):
-                z[i, j] += p * w[a, j]
+        first, end = np.uint64(start[i]), np.uint64(start[i + 1])
+        for j in range(0, whole, 2 * LANES):
+            left, right = load(z, i * units + j), load(z, i * units + j + LANES)
+            for k in range(first, end):
+                left = multiply_add(value[k], load(w, index[k] * units + j), left)
+                right = multiply_add(value[k], load(w, index[k] * units + j + LANES), right)
+            store(z, i * units + j, left)
+            store(z, i * units + j + LANES, right)
+        for k in range(first, end if whole < units else first):
+            for j in range(np.uint64(whole), np.uint64(units)):
+                z[i, j] += value[k] * w[np.uint32(index[k]), j]
 
 
 @vectorised
 def add_transposed_product(out: Array, start: Array, index: Array, value: Array, delta: Array) -> None:
     """out += xᵀ δ, for sparse rows x. Features from len(out) on are passed over."""
+    units = delta.shape[1]
+    whole = units - units % (2 * LANES)
     for i in range(len(delta)):
-        for k in range(start[i], start[i + 1]):
-            a, p = index[k], value[k]
-            if a < len(out):
-                for j in range(delta.shape[1]):
-                    out[a, j] += p * delta[i, j]
+        first, end = np.uint64(start[i]), np.uint64(start[i + 1])
+        for j in range(0, whole, 2 * LANES):
+            left, right = load(delta, i * units + j), load(delta, i * units + j + LANES)
+            for k in range(first, end):
+                if index[k] < len(out):
+                    at = index[k] * units + j
+                    store(out, at, multiply_add(value[k], left, load(out, at)))
+                    store(out, at + LANES, multiply_add(value[k], right, load(out, at + LANES)))
+        for k in range(first, end if whole < units else first):
+            if index[k] < len(out):
+                for j in range(np.uint64(whole), np.uint64(units)):
+                    out[np.uint32(index[k]), j] += value[k] * delta[i, j]

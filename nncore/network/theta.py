@@ -55,7 +55,9 @@ class Network:
         activation: Activation = "sigmoid",
         output: Output = "sigmoid",
     ) -> Self:
-        return cls(tuple(sizes), np.zeros(count_parameters(sizes), dtype), activation, output)
+        # Θ starts on a cache line, so that no load of a column of Θ⁽¹⁾ straddles two.
+        room = np.zeros((count := count_parameters(sizes)) + 16, dtype)
+        return cls(tuple(sizes), room[-room.ctypes.data % 64 // room.itemsize :][:count], activation, output)
 
     @classmethod
     def of(

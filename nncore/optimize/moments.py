@@ -28,7 +28,7 @@ def of_inputs(head: int, block: Block) -> Moments:
     products[:dense, :dense] = a.T @ a
     if (s := x.sparse) is not None and len(products) > dense:
         mixed, among = (np.zeros((len(products) - dense, n), a.dtype) for n in (dense, len(products) - dense))
-        add_transposed_product(mixed, s.start, s.index, s.value, a)
+        add_transposed_product(mixed, s.start, s.index, s.value, np.ascontiguousarray(a))
         _add_pairs(among, s.start, s.index, s.value)
         products[dense:, :dense], products[:dense, dense:] = mixed, mixed.T
         products[dense:, dense:] = among + among.T

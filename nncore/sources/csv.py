@@ -21,6 +21,9 @@ from nncore.sources.rows import Scan
 from nncore.sources.spelling import NO_NUMBER
 from nncore.sources.text import TextPiece, not_text
 
+#: A smaller block is parsed before a compiled loop could be loaded.
+COMPILED_BYTES = 2**21
+
 
 @dataclass(frozen=True, kw_only=True)
 class CsvPiece(TextPiece):
@@ -79,6 +82,8 @@ class CsvPiece(TextPiece):
         mark = "," if 2 * sum(commas) > len(commas) else "."
         quick = {name: _quickest(wants, mark) for name, wants in asked.items()}
         with suppress(pa.ArrowInvalid):
+            if len(data) >= COMPILED_BYTES and (columns := self._plain(data, rows, quick, mark)):
+                return Chunk(first_row, rows, columns)
             if not totals and (table := self._table(data, quick, mark)).num_rows == rows:
                 return Chunk(first_row, rows, {name: whole(table[name]) for name in asked})
         data, good, bad = self._mended(Scan(data, self.syntax), totals)
@@ -94,6 +99,18 @@ class CsvPiece(TextPiece):
             ) from None
         columns = {name: spread(whole(table[name]), good) if bad else whole(table[name]) for name in asked}
         return Chunk(first_row, rows, columns, bad)
+
+    def _plain(
+        self, data: bytes, rows: int, types: dict[str, pa.DataType], mark: str
+    ) -> dict[str, pa.Array] | None:
+        from nncore.sources import plain_csv
+
+        separator, quote, backslash, _, _ = self.syntax
+        if quote != b'"' or backslash or separator == mark.encode() or self._ends_in_totals(data):
+            return None
+        by_place = {self.places[name]: kind for name, kind in types.items()}
+        columns = plain_csv.parse(data, rows, len(self.places), by_place, separator, mark)
+        return {name: columns[self.places[name]] for name in types} if columns else None
 
     def _table(self, data: bytes, types: dict[str, pa.DataType], mark: str) -> pa.Table:
         separator, quote, backslash, _, _ = self.syntax

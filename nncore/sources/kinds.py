@@ -74,7 +74,10 @@ def of_text(texts: pa.Array, reading: Reading, mark: str = "") -> Found:
     """What some texts spell. They are trimmed, and none is missing."""
     if not len(texts):
         return Found("category", pa.string())
-    if matches(texts, r"-?(0|[1-9]\d{0,17})").all():
+    distinct = texts.unique()
+    if not matches(distinct, r"(?is).*(\d|true|false|inf).*").any():
+        return _of_words(texts, distinct)
+    if matches(distinct, r"-?(0|[1-9]\d{0,17})").all():
         return Found("number", pa.int64(), spelling=mark if mark == "," else ".")
     if _mostly(texts, matches(texts, "(?i)true|false")):
         return Found("number", pa.bool_(), spelling=".")
@@ -89,9 +92,10 @@ def of_text(texts: pa.Array, reading: Reading, mark: str = "") -> Found:
             return Found("number", pa.int64(), spelling=mark if mark == "," else ".")
         unclear = mark == spelling.UNCLEAR or (not mark and matches(texts, ".*,.*").any())
         return Found("number", pa.float64(), spelling="" if unclear else mark or ".")
-    if found := _of_dates(texts, reading):
-        return found
-    distinct = texts.unique()
+    return _of_dates(texts, reading) or _of_words(texts, distinct)
+
+
+def _of_words(texts: pa.Array, distinct: pa.Array) -> Found:
     if matches(distinct, r"(?s)(\S+\s+){4}.*").mean() > 0.5 and 2 * len(distinct) > len(texts):
         return Found("text", pa.string())
     codes = matches(distinct, "[A-Z]{2,5}") & ~matches(distinct, "YES|NO|TRUE|FALSE")

@@ -13,6 +13,7 @@ from nncore.errors import MAX_FEATURES, UserError
 from nncore.features.buffers import from_numpy
 from nncore.sources.cells import BadCell, spread
 from nncore.sources.convert import SPARSE
+from nncore.sources.digits import POWERS, number_at
 from nncore.sources.piece import Asked, Chunk
 from nncore.sources.rows import Scan
 from nncore.sources.table import sparse_rows
@@ -20,8 +21,7 @@ from nncore.sources.text import TextPiece
 
 Array = NDArray[Any]
 
-_SPACE, _HASH, _PLUS, _MINUS, _POINT, _ZERO, _NINE, _COLON, _E, _Q = b" #+-.09:eq"
-_POWERS = 10.0 ** np.arange(309)
+_SPACE, _HASH, _POINT, _ZERO, _NINE, _COLON, _Q = b" #.09:q"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,7 +36,7 @@ class LibsvmPiece(TextPiece):
         scan = Scan(data, self.syntax)
         # The shortest pair is " 1:1". Pages that are never written are never allocated.
         indices, values = np.empty(len(data) // 4 + 1, np.int32), np.empty(len(data) // 4 + 1)
-        offsets, label_offsets, labels, faults = _parse(scan.codes, *scan.rows, indices, values, _POWERS)
+        offsets, label_offsets, labels, faults = _parse(scan.codes, *scan.rows, indices, values, POWERS)
         label = pa.StringArray.from_buffers(rows, pa.py_buffer(label_offsets), pa.py_buffer(labels))
         labels[: label_offsets[-1]].tobytes().decode()
         features = sparse_rows(offsets, indices[: offsets[-1]], values[: offsets[-1]])
@@ -96,7 +96,7 @@ def _parse(
                     index, at = 10 * index + (text[at] - _ZERO), at + one
                 value = np.nan
                 if at > word and text[at] == _COLON and index <= MAX_FEATURES:
-                    value, at = _number(text, at + one, powers)
+                    value, at = number_at(text, at + one, _POINT, powers)
                 if not np.isfinite(value) or (text[at] > _SPACE and text[at] != _HASH):
                     faults[row] = word
                     break
@@ -104,37 +104,3 @@ def _parse(
                 count += one
         offsets[row + 1], label_offsets[row + 1] = count, written
     return offsets, label_offsets, labels, faults
-
-
-@compiled
-def _number(text: Array, at: np.uint64, powers: Array) -> tuple[float, np.uint64]:
-    """The number at a place, or NaN, and where it ends. Up to 15 digits it is the nearest float64."""
-    one = np.uint64(1)
-    sign = -1.0 if text[at] == _MINUS else 1.0
-    if text[at] == _MINUS or text[at] == _PLUS:
-        at += one
-    mantissa = digits = exponent = fraction = 0
-    while True:
-        if _ZERO <= text[at] <= _NINE:
-            if mantissa < 10**17:
-                mantissa, exponent = 10 * mantissa + (text[at] - _ZERO), exponent - fraction
-            else:
-                exponent += 1 - fraction
-            digits += 1
-        elif text[at] == _POINT and not fraction:
-            fraction = 1
-        else:
-            break
-        at += one
-    if text[at] | 32 == _E:
-        direction, power = -1 if text[at + one] == _MINUS else 1, 0
-        at += np.uint64(2 if text[at + one] == _MINUS or text[at + one] == _PLUS else 1)
-        digits *= _ZERO <= text[at] <= _NINE
-        while _ZERO <= text[at] <= _NINE:
-            power, at = min(10 * power + (text[at] - _ZERO), 9999), at + one
-        exponent += direction * power
-    if not digits or exponent > 308:
-        return np.nan, at
-    if exponent < 0:
-        return sign * mantissa / powers[min(-exponent, 308)] / powers[min(max(-exponent - 308, 0), 308)], at
-    return sign * mantissa * powers[exponent], at

@@ -21,8 +21,8 @@ from nncore.sources.piece import Asked, Chunk, Piece
 from nncore.sources.rows import Scan, Syntax
 from nncore.spec import Reading
 
-BLOCK_BYTES = 4 * 2**20
-PIECE_BLOCKS = 8
+BLOCK_BYTES = 16 * 2**20
+PIECE_BLOCKS = 3
 HEAD_BYTES = 2**16
 
 _MAGIC = {

@@ -32,7 +32,7 @@ PLAIN_LAMBDA = 0.1
 def default_hidden(encoder: Encoder, target: Target, m: float) -> list[int]:
     """Wider for more classes, more rows and more dense inputs; narrower where each unit costs much memory."""
     if encoder.width - encoder.dense_width > 20_000:
-        return [int(np.clip(4 * target.units, 32, 256 if encoder.width < 200_000 else 32)) // 16 * 16]
+        return [int(np.clip(4 * target.units, 32, 256 if encoder.width < 200_000 else 32)) // 32 * 32]
     width = 32 * np.sqrt(target.units) * max(1, m / 100_000) ** 0.25 * (1.25 if target.units > 1 else 1)
     width *= max(1, min(encoder.dense_width / 128, m / 8000, 6))
     return [int(min(-(-width // 32) * 32, 1024))]

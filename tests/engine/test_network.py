@@ -15,6 +15,7 @@ from nncore.network import units
 from nncore.network.block import Block
 from nncore.network.cost import cost, gradient, numerical_gradient, totals
 from nncore.network.decision import Decision
+from nncore.network.product import product
 from nncore.network.theta import Network
 from samples import random_network
 
@@ -92,6 +93,23 @@ def test_sums_do_not_depend_on_the_threads():
 @given(shapes)
 def test_sparse_rows_give_what_dense_ones_do(sizes):
     network = random_network((9, *sizes))
+    x, y = rows_for(network)
+    x[x < 0] = 0
+    np.testing.assert_allclose(
+        everything(network, scipy.sparse.csr_array(x), y), everything(network, x, y), atol=1e-12
+    )
+
+
+@given(st.integers(0, 40), st.integers(0, 40), st.sampled_from([16, 32, 40, 96]), st.sampled_from("CF"))
+def test_products_in_lanes_are_matrix_products(rows, inner, columns, order):
+    rng = np.random.default_rng(0)
+    a, b = np.asarray(rng.normal(size=(rows, inner)), order=order), rng.normal(size=(inner, columns))
+    np.testing.assert_allclose(product(a, b), a @ b, atol=1e-12)
+
+
+@pytest.mark.parametrize("hidden", [32, 75])
+def test_wide_layers_over_sparse_rows(hidden):
+    network = random_network((9, hidden, 3))
     x, y = rows_for(network)
     x[x < 0] = 0
     np.testing.assert_allclose(

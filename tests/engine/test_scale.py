@@ -4,16 +4,19 @@ import os
 import signal
 
 import dask
+import dask.array as da
 import numpy as np
 import pytest
 from dask.system import CPU_COUNT
 from distributed import Client, LocalCluster
 from threadpoolctl import threadpool_info
 
+import nncore
 from nncore.arrays import shuffle
 from nncore.arrays.engine import engine_for
 from nncore.arrays.shelf import Shelved, fetched
 from nncore.errors import UserError
+from nncore.network import cost
 from nncore.stages.run import Run
 from nncore.store.registry import Registry
 from samples import accuracy, blobs, evaluate_job, fitted, score_job, train_job, write
@@ -28,6 +31,14 @@ def test_threads_times_blas_threads_stay_within_the_cores():
     with dask.config.set(num_workers=8), engine_for() as engine:
         assert engine.threads * max(engine.map(blas_threads, range(16))) <= CPU_COUNT
     assert blas_threads(None) == before
+
+
+def test_the_lazy_functions_limit_blas_on_dasks_own_threads(monkeypatch):
+    before, seen, totals = blas_threads(None), [], cost.totals
+    monkeypatch.setattr(cost, "totals", lambda *a, **k: seen.append(blas_threads(None)) or totals(*a, **k))
+    for _ in range(3):
+        nncore.cost([np.ones((1, 3))], da.ones((80, 2), chunks=5), np.ones(80, int)).compute(num_workers=8)
+    assert set(seen) == {1} and blas_threads(None) == before
 
 
 def test_streaming_from_disk_gives_the_same_theta_and_leaves_nothing(tmp_path, monkeypatch):
