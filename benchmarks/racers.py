@@ -19,6 +19,7 @@ from nncore.features.split import Split
 from nncore.network.block import Block
 from nncore.network.decision import Decision
 from nncore.network.propagation import logits
+from nncore.sources import table_pieces
 from nncore.spec import Train
 from nncore.stages.fit import design
 from nncore.stages.labelled import Reader, Source
@@ -44,7 +45,7 @@ def ours(data, hidden, goal, seed):
         )
         preparing = time.perf_counter() - began
         reader = Reader(tuple(plan.encoder.wants), plan.target.want)
-        batches = (batch for piece in Source.of_table(data.test).pieces for batch, _ in reader.read(piece))
+        batches = (batch for batch, _ in reader.read(table_pieces(data.test)))
         test = Block.join([labelled_block(plan.encoder, plan.target, batch)[0] for batch in batches])
         began, seconds = time.perf_counter(), 0.0
         problem = Problem(

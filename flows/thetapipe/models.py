@@ -132,17 +132,22 @@ def prune_scores(*, out: str) -> None:
 
 
 @models.command(name="import")
-def import_(weights: Path, /, *, model: Model, features: str, classes: str, json: Json = False) -> None:
+def import_(
+    weights: Path, /, *, model: Model, features: str = "", classes: str = "", json: Json = False
+) -> None:
     """Save Theta1, Theta2, ... from a .mat or .npz file as a version.
 
     Args:
         weights: The .mat or .npz file.
-        features: The input columns in order, with commas between them; or one vector column.
+        features: The input columns in order, with commas between them; or one vector column. A file that
+            `models export` wrote needs neither these nor the classes.
         classes: The classes in the order of the output units, with commas between them.
     """
     from nncore.interop.weights import import_weights
 
-    result = import_weights(weights, model, features.split(","), classes.split(","))
+    result = import_weights(
+        weights, model, *(names.split(",") if names else [] for names in (features, classes))
+    )
     return say_json(result) if json else say(f"Imported {weights} as version {result['version']}.")
 
 

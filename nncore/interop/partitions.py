@@ -1,5 +1,6 @@
 """Dask arrays and data frames, one partition of rows at a time. The rows stay where they are."""
 
+from collections import UserList
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -106,8 +107,8 @@ def _lengths(x: Any) -> tuple[int, ...]:
 
 def _piece(make: Callable[..., pa.Table], shelf: Shelf, *parts: Any) -> Any:
     table = make(*parts)
-    return shelf.put(whole_table(table), table.nbytes)
+    return shelf.put(UserList([whole_table(table)]), table.nbytes)
 
 
-def _survey(*pieces: Any) -> Survey:
-    return survey_pieces(pieces)
+def _survey(*bundles: Any) -> Survey:
+    return survey_pieces([piece for (piece,) in bundles])

@@ -3,13 +3,16 @@
 Left to itself, the compiler loads and stores a running sum for every term, at several times the cost.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic, models, register_model
+from numba.extending import intrinsic as _intrinsic
+from numba.extending import models, register_model
 
 LANES = 16
+intrinsic: Callable[[Callable[..., Any]], Callable[..., Any]] = _intrinsic
 
 
 class Lanes(types.Type):  # type: ignore[misc]

@@ -31,7 +31,10 @@ class Sparse:
     def __getitem__(self, rows: slice | Array) -> Self:
         if isinstance(rows, slice):
             return type(self)(self.start[rows.start : rows.stop + 1], self.index, self.value)
-        return type(self)(*_take(self.start, self.index, self.value, rows))
+        start = np.concatenate([[0], self.start[rows + 1] - self.start[rows]]).cumsum()
+        taken = type(self)(start, np.empty(start[-1], np.int32), np.empty(start[-1], self.value.dtype))
+        _copy_rows(self.start, self.index, self.value, rows, taken.index, taken.value)
+        return taken
 
     def __reduce__(self) -> tuple[type[Self], tuple[Array, ...]]:
         return type(self), (self.start - self.start[0], self.index[self.span], self.value[self.span])
@@ -46,17 +49,17 @@ class Sparse:
 
 
 @compiled
-def _take(start: Array, index: Array, value: Array, rows: Array) -> tuple[Array, Array, Array]:
-    new_start = np.zeros(len(rows) + 1, np.int64)
-    for i, row in enumerate(rows):
-        new_start[i + 1] = new_start[i] + start[row + 1] - start[row]
-    new_index, new_value = np.empty(new_start[-1], index.dtype), np.empty(new_start[-1], value.dtype)
-    for i, row in enumerate(rows):
-        source, to = np.uint64(start[row]), np.uint64(new_start[i])
-        for k in range(np.uint64(start[row + 1] - start[row])):
-            new_index[to + k] = index[source + k]
-            new_value[to + k] = value[source + k]
-    return new_start, new_index, new_value
+def _copy_rows(
+    start: Array, index: Array, value: Array, rows: Array, to_index: Array, to_value: Array
+) -> None:
+    to = np.uint64(0)
+    for row in rows:
+        source, count = np.uint64(start[row]), np.uint64(start[row + 1] - start[row])
+        for k in range(count):
+            to_index[to + k] = index[source + k]
+        for k in range(count):
+            to_value[to + k] = value[source + k]
+        to += count
 
 
 @vectorised

@@ -20,13 +20,15 @@ class Stopping:
     patience: int = 0
     #: The validation loss of a guess. Until a run has beaten it, it is only slow to start.
     guess: float = math.inf
+    #: The share by which the validation loss must fall for a step to count as a gain.
+    gain: float = 0.01
 
     def stalled(self, losses: list[float]) -> bool:
         if not self.patience or not losses:
             return False
         best, since = math.inf, 0
         for loss in losses:
-            best, since = (loss, 0) if loss < best - max(0.005 * loss, 3e-4) else (best, since + 1)
+            best, since = (loss, 0) if loss < best - max(self.gain * loss, 3e-4) else (best, since + 1)
         return since >= max(self.patience, len(losses) // 4) * (1 if best < 0.97 * self.guess else 8)
 
 

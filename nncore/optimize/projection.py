@@ -9,9 +9,9 @@ from nncore.network.targets import one_hot
 from nncore.network.theta import Array, Network
 from nncore.optimize.moments import spectrum
 
-SAMPLE_ROWS, WIDE = 8192, 200
+SAMPLE_ROWS, WIDE = 4096, 200
 #: A component is kept if it has this share of a column's mean variance, as any independent column has.
-STRONG = 0.5
+STRONG = 0.8
 #: A weak direction is added if it explains this share of the variance of y.
 TELLING = 0.05
 
@@ -23,7 +23,7 @@ def find(units: int, block: Block) -> Array | None:
     directions of little variance tell the classes apart, those that do are added at full strength:
     dropped or not, the penalty would keep the network from using them.
     """
-    rows = block[0:SAMPLE_ROWS]
+    rows = block[0 : max(SAMPLE_ROWS, 4 * block.dense.shape[1])]
     assert rows.labels is not None
     n, width = rows.dense.shape
     if width < 2 or n < 3 * width:

@@ -19,7 +19,7 @@ def first_ledger(counts: Array, squares: Array, lam: float | None) -> Array:
     """
     counts = np.maximum(counts, 1)
     loudness = (squares / counts) ** 2
-    return np.stack([0.01 + 25 * loudness, (2 * loudness if lam is None else lam) / counts], axis=1)
+    return np.stack([0.01 + 10 * loudness, (2 * loudness if lam is None else lam) / counts], axis=1)
 
 
 @vectorised

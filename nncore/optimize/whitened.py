@@ -19,11 +19,11 @@ from nncore.optimize.minibatch import heads, occurrences
 from nncore.optimize.prior import Group, Prior, determined, revised
 
 #: The spread of z at the first Θ, and about how far a first step moves it.
-FIRST_SPREAD, RATE = 1.5, 0.1
+FIRST_SPREAD, RATE = 2.0, 0.16
 #: A leg should have so many steps of so many rows.
 LEG_STEPS, BATCH_ROWS = 30, 512
 #: The average spans about this share of the run so far.
-AVERAGED = 0.2
+AVERAGED = 0.15
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,7 +109,7 @@ class Whitened:
     def _leg(self, objective: Objective, state: State) -> State:
         rows, leg, tailed = objective.rows, int(state["steps"]), "ledger" in state
         before, relevance = objective.network.at(state["theta"]), state["relevance"]
-        most = BATCH_ROWS // 2 if tailed else BATCH_ROWS if rows.rows < 200_000 else 2 * BATCH_ROWS
+        most = min(max(rows.rows // 400, BATCH_ROWS // 2 if tailed else BATCH_ROWS), 4 * BATCH_ROWS)
         batch_rows = min(max(rows.rows * self.passes // LEG_STEPS, 16), most)
         activations, deltas = rows.first(partial(moments.of_layers, before, leg))
         inputs = [

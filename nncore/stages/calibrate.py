@@ -51,15 +51,30 @@ def validation_loss(rows: Dataset, decision: Decision, network: Network) -> floa
     return float(max(middle + at * (high - low) / 2 + at * at * bend / 2, min(low, middle, high) * 0.8))
 
 
-def calibrated(rows: Dataset, decision: Decision, network: Network) -> Decision:
-    tilts = (0, 0.25, 0.5, 0.7, 0.85, 1, 1.15, 1.3) if any(decision.shift) else (1,)
+def calibrated(rows: Dataset, decision: Decision, network: Network, target: Target) -> Decision:
+    tilts = (0, 0.25, 0.5, 0.75, 1, 1.25) if any(decision.shift) else (1,)
     options = [
         decision,
         *(_tempered(decision, 2 ** (k / 8), tilt) for k, tilt in product(range(-12, 13), tilts)),
     ]
     totals = rows.total(partial(losses, network, options))
     best = int(totals.argmin())
-    return options[best] if (totals[0] - totals[best]) * rows.rows / rows.m > EVIDENT else decision
+    chosen = options[best] if (totals[0] - totals[best]) * rows.rows / rows.m > EVIDENT else decision
+    return _levelled(rows, chosen, network, np.array(target.prior)) if any(decision.shift) else chosen
+
+
+def _levelled(rows: Dataset, decision: Decision, network: Network, prior: Array) -> Decision:
+    """Shifted until each class's mean probability is its share: a rare class has too few labels here to go by."""
+    for _ in range(5):
+        lacking = np.log((prior + 1e-9) / (rows.total(partial(_expected, network, decision)) / rows.m + 1e-9))
+        change = np.diff(lacking) if len(decision.shift) == 1 else lacking
+        decision = replace(decision, shift=(change + decision.shift).tolist())
+    return decision
+
+
+def _expected(network: Network, decision: Decision, block: Block) -> Array:
+    probabilities = decision.probabilities(network, logits(network, block))
+    return np.array([weighted_sum(column, block) for column in probabilities.T])
 
 
 def with_threshold(rows: Dataset, decision: Decision, network: Network, threshold: float | str) -> Decision:

@@ -10,7 +10,7 @@ from nncore.errors import UserError
 from nncore.features.columns import Want
 from nncore.model import Model
 from nncore.spec import Pipeline
-from nncore.stages.labelled import Reader, Skipped, pieces_of
+from nncore.stages.labelled import Bundle, Reader, Skipped, bundled, pieces_of
 from nncore.stages.metrics import Outcomes
 from nncore.stages.prepare import labelled_block
 from nncore.stages.run import Noting, Run
@@ -44,7 +44,7 @@ def evaluate(job: Pipeline, run: Run) -> dict[str, Any]:
     lam = settings.lam[0] if settings.lam else model.lam
     files = sources.find(settings.data)
     with engine_for(job.memory, job.scheduler) as engine:
-        pieces = run.stage("ingest", partial(pieces_of, files, job.reading, engine))
+        pieces = bundled(run.stage("ingest", partial(pieces_of, files, job.reading, engine)))
         weight = _weight(trained_with.get("weight", ""), files, job)
         reader = Reader(tuple(model.wants), model.target.want, weight, settings.rejects > 0)
         found = run.stage(
@@ -79,15 +79,13 @@ def _weight(name: str, files: list[sources.File], job: Pipeline) -> Want | None:
     return None
 
 
-def _evaluated(
-    model: Model, reader: Reader, pieces: list[sources.Piece], engine: Engine, run: Run
-) -> Evaluated:
+def _evaluated(model: Model, reader: Reader, pieces: list[Bundle], engine: Engine, run: Run) -> Evaluated:
     return engine.total(partial(_piece, model, reader), pieces, run.counter("Evaluating", len(pieces)))
 
 
-def _piece(model: Model, reader: Reader, piece: sources.Piece) -> Evaluated:
+def _piece(model: Model, reader: Reader, pieces: Bundle) -> Evaluated:
     total = Evaluated(Skipped())
-    for batch, skipped in reader.read(piece):
+    for batch, skipped in reader.read(pieces):
         block = labelled_block(model.encoder, model.target, batch)[0] if batch.rows else None
         total += Evaluated(skipped, Outcomes.of(model.network, model.decision, block) if block else None)
     return total

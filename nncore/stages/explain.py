@@ -17,10 +17,9 @@ from nncore.model import Model
 from nncore.network.block import Block
 from nncore.network.decision import Decision
 from nncore.network.theta import Network
-from nncore.sources import Piece
 from nncore.spec import Train
 from nncore.stages import calibrate
-from nncore.stages.labelled import Labelled, Reader
+from nncore.stages.labelled import Bundle, Labelled, Reader
 from nncore.stages.method import Problem
 from nncore.stages.prepare import labelled_block
 
@@ -28,7 +27,7 @@ SHARES = (0.05, 0.1, 0.2, 0.4, 0.7, 1.0)
 
 
 def importance(
-    model: Model, reader: Reader, pieces: list[Piece], rows: int, engine: Engine
+    model: Model, reader: Reader, pieces: list[Bundle], rows: int, engine: Engine
 ) -> list[dict[str, Any]]:
     """By how much the log loss rises when one source column is shuffled among the rows."""
     most = int(np.clip(4e6 / len(model.wants), 2000, 20_000))
@@ -36,7 +35,12 @@ def importance(
 
 
 def learning_curve(
-    model: Model, trained_with: dict[str, Any], reader: Reader, pieces: list[Piece], rows: int, engine: Engine
+    model: Model,
+    trained_with: dict[str, Any],
+    reader: Reader,
+    pieces: list[Bundle],
+    rows: int,
+    engine: Engine,
 ) -> list[dict[str, Any]]:
     """The log loss of networks like this one, trained on growing shares of the rows, with a fifth set apart."""
     most = min(100_000, 2**27 // model.encoder.row_bytes if model.encoder.row_bytes else 20_000)
@@ -49,24 +53,9 @@ def learning_curve(
     return engine.total_then(partial(_sample, reader, most / rows), pieces, partial(_curve, model, settings))
 
 
-def _sample(reader: Reader, share: float, piece: Piece) -> list[Labelled]:
-    rng = np.random.default_rng([piece.index, piece.file.size])
-    return [batch.where(rng.random(batch.rows) < share) for batch, _ in reader.read(piece)]
-
-
-def _joined(batches: list[Labelled]) -> Labelled:
-    batches = [batch for batch in batches if batch.rows]
-    columns = {}
-    for want in batches[0].columns:
-        tables = [pa.table({"column": batch.columns[want]}) for batch in batches]
-        columns[want] = pa.concat_tables(tables, promote_options="permissive").column(0).combine_chunks()
-    weights = [batch.weights for batch in batches if batch.weights is not None]
-    return Labelled(
-        batches[0].url,
-        sum(batch.rows for batch in batches),
-        columns,
-        np.concatenate(weights) if weights else None,
-    )
+def _sample(reader: Reader, share: float, pieces: Bundle) -> list[Labelled]:
+    rng = np.random.default_rng([pieces[0].index, pieces[0].file.size])
+    return [batch.where(rng.random(batch.rows) < share) for batch, _ in reader.read(pieces)]
 
 
 def _loss(network: Network, decision: Decision, block: Block) -> float:
@@ -74,7 +63,7 @@ def _loss(network: Network, decision: Decision, block: Block) -> float:
 
 
 def _importance(model: Model, batches: list[Labelled]) -> list[dict[str, Any]]:
-    batch, rng = _joined(batches), np.random.default_rng(0)
+    batch, rng = Labelled.join([batch for batch in batches if batch.rows]), np.random.default_rng(0)
 
     def loss(changed: dict[Any, pa.Array]) -> float:
         block, _ = labelled_block(
@@ -94,7 +83,7 @@ def _importance(model: Model, batches: list[Labelled]) -> list[dict[str, Any]]:
 
 
 def _curve(model: Model, settings: Train, batches: list[Labelled]) -> list[dict[str, Any]]:
-    batch, engine = _joined(batches), Engine(budget_bytes(""))
+    batch, engine = Labelled.join([batch for batch in batches if batch.rows]), Engine(budget_bytes(""))
     block, _ = labelled_block(model.encoder, model.target, batch)
     apart = Split(tuple(model.wants), validation=0.2).sides(batch.columns, batch.rows) == VALIDATION
     if not 10 <= apart.sum() <= batch.rows - 40:

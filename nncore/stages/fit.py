@@ -122,7 +122,7 @@ def fit(
 
     def evaluate() -> tuple[Model, dict[str, Any]]:
         tuning = rows.validation if rows.validation.rows else rows.training
-        final = calibrate.calibrated(tuning, decision, network) if rows.validation.rows else decision
+        final = calibrate.calibrated(tuning, decision, network, target) if rows.validation.rows else decision
         final = calibrate.with_threshold(tuning, final, network, settings.threshold)
         reference = for_new_rows(rows.tally, encoder, data.seen.profile)
         if rows.validation.rows:  # on its own training rows a network is surer than it will ever be again

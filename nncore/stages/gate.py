@@ -1,6 +1,7 @@
 """The promotion gate: a challenger against the class prior, the floors and the champion, on the holdout."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
@@ -151,7 +152,7 @@ def _duel(challenger: Model, champion: Model, fitted: Fitted, source: Source, en
     champion = replace(champion, encoder=replace(champion.encoder, features=tuple(features)))
     extra = (*champion.wants, *(want for split in splits for want in split.wants))
     reader = replace(fitted.rows.reader, wants=tuple(challenger.wants), extra=extra, lenient=True)
-    duel = engine.total(partial(_duel_piece, challenger, champion, places, splits, reader), source.pieces)
+    duel = engine.total(partial(_duel_piece, challenger, champion, places, splits, reader), source.bundles)
     if duel.gap.rows < FEWEST_ROWS:
         raise UserError("Too few holdout rows are new to it and readable by it.")
     return duel
@@ -163,10 +164,10 @@ def _duel_piece(
     places: Array,
     splits: list[Split],
     reader: Reader,
-    piece: sources.Piece,
+    pieces: Sequence[sources.Piece],
 ) -> Duel:
     duel, shared = Duel(Gap(), None, Tally()), np.flatnonzero(places >= 0)
-    for batch, _ in reader.read(piece):
+    for batch, _ in reader.read(pieces):
         batch = batch.where(
             np.logical_and.reduce([s.sides(batch.columns, batch.rows) == HOLDOUT for s in splits])
         )

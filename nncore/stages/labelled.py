@@ -18,11 +18,14 @@ from nncore.spec import Reading
 from nncore.stages.run import Run
 
 EXAMPLES = 20
+JOINED_ROWS, JOINED_BYTES = 2**15, 2**22
+Bundle = Sequence[sources.Piece]
 
 
 @dataclass(frozen=True)
 class Source:
-    pieces: Sequence[sources.Piece]
+    #: Units of work: each is some pieces, or a handle to them.
+    bundles: Sequence[Bundle]
     survey: sources.Survey
     #: What to call it in a message.
     name: str
@@ -32,17 +35,32 @@ class Source:
         cls, files: Sequence[sources.File], reading: Reading, named: Sequence[str], engine: Engine
     ) -> Self:
         name = files[0].url + (f" and {len(files) - 1:,} more files" if len(files) > 1 else "")
-        return cls(pieces_of(files, reading, engine), sources.survey(files, reading, named), name)
+        return cls(bundled(pieces_of(files, reading, engine)), sources.survey(files, reading, named), name)
 
     @classmethod
     def of_table(cls, table: pa.Table) -> Self:
-        return cls(sources.table_pieces(table), sources.table_survey(table), "The table")
+        return cls(
+            [(piece,) for piece in sources.table_pieces(table)], sources.table_survey(table), "The table"
+        )
 
 
 def pieces_of(files: Sequence[sources.File], reading: Reading, engine: Engine) -> list[sources.Piece]:
     return [
         piece for pieces in engine.map(partial(sources.pieces, reading=reading), files) for piece in pieces
     ]
+
+
+def bundled(pieces: Sequence[sources.Piece]) -> list[Bundle]:
+    """Units of work, in which neighbouring small files go together."""
+    bundles: list[list[sources.Piece]] = []
+    room = 0
+    for piece in pieces:
+        if piece.file.size >= room:
+            bundles.append([])
+            room = JOINED_BYTES
+        bundles[-1].append(piece)
+        room -= piece.file.size
+    return [tuple(bundle) for bundle in bundles]
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,12 +77,37 @@ class Labelled:
     def __sizeof__(self) -> int:
         return self.nbytes
 
+    @classmethod
+    def join(cls, batches: Sequence[Self]) -> Self:
+        """The rows of all, with numbers of different types widened and ids as they are hashed, as text."""
+        if len(batches) == 1:
+            return batches[0]
+        columns = {}
+        for want in batches[0].columns:
+            parts = [batch.columns[want] for batch in batches]
+            if len({part.type for part in parts}) > 1:
+                parts = [part.cast(_widest(want), safe=False) for part in parts]
+            columns[want] = pa.concat_arrays(parts)
+        weights = [batch.weights for batch in batches if batch.weights is not None]
+        rows, urls = sum(batch.rows for batch in batches), dict.fromkeys(batch.url for batch in batches)
+        url = batches[0].url + (f" or one of the {len(urls) - 1:,} files after it" if len(urls) > 1 else "")
+        return cls(url, rows, columns, np.concatenate(weights) if weights else None)
+
     def where(self, kept: Array) -> Self:
         if kept.all():
             return self
         mask, weights = from_numpy(kept), None if self.weights is None else self.weights[kept]
         columns = {want: column.filter(mask) for want, column in self.columns.items()}
         return type(self)(self.url, int(kept.sum()), columns, weights)
+
+
+def _widest(want: Want) -> pa.DataType:
+    """A type for the kinds that do not have just one."""
+    if want.kind == "sparse":
+        return pa.struct({"index": pa.list_(pa.int32()), "value": pa.list_(pa.float64())})
+    return {"number": pa.float64(), "vector": pa.list_(pa.float64(), want.width)}.get(
+        want.kind, pa.large_string()
+    )
 
 
 @dataclass(frozen=True)
@@ -120,7 +163,7 @@ class Reader:
     #: Columns in which a bad cell is only missing, as they are no features of the model being trained.
     extra: tuple[Want, ...] = ()
 
-    def read(self, piece: sources.Piece) -> Iterator[tuple[Labelled, Skipped]]:
+    def _read(self, piece: sources.Piece) -> Iterator[tuple[Labelled, Skipped]]:
         wants = [*self.wants, self.label, *([self.weight] if self.weight else [])]
         excused = {w.name for w in self.extra} - {
             w.name for w in wants if w.kind not in ("category", "text", "raw")
@@ -141,6 +184,18 @@ class Reader:
             skipped = Skipped(batch.rows, int(good.sum() - kept.sum()), len(bad), examples, refusal)
             rows = Labelled(url, batch.rows, batch.columns, weights)
             yield rows.where(kept if weights is None else kept & (weights > 0)), skipped
+
+    def read(self, pieces: Bundle) -> Iterator[tuple[Labelled, Skipped]]:
+        """Small batches are joined, as what is done to a batch has a fixed cost."""
+        waiting, skipped, rows, size = list[Labelled](), Skipped(), 0, 0
+        for batch, left_out in (pair for piece in pieces for pair in self._read(piece)):
+            waiting.append(batch)
+            skipped, rows, size = skipped + left_out, rows + batch.rows, size + batch.nbytes
+            if rows >= JOINED_ROWS or size >= JOINED_BYTES:
+                yield Labelled.join(waiting), skipped
+                waiting, skipped, rows, size = [], Skipped(), 0, 0
+        if waiting:
+            yield Labelled.join(waiting), skipped
 
     def _bad_weights(self, weights: Array | None) -> list[sources.BadCell]:
         if weights is None or self.weight is None:

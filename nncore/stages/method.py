@@ -33,7 +33,7 @@ def default_hidden(encoder: Encoder, target: Target, m: float) -> list[int]:
     """Wider for more classes, more rows and more dense inputs; narrower where each unit costs much memory."""
     if encoder.width - encoder.dense_width > 20_000:
         return [int(np.clip(4 * target.units, 32, 256 if encoder.width < 200_000 else 32)) // 32 * 32]
-    width = 32 * np.sqrt(target.units) * max(1, m / 100_000) ** 0.25 * (1.25 if target.units > 1 else 1)
+    width = 32 * np.sqrt(target.units) * max(1, m / 100_000) ** 0.2 * (1.25 if target.units > 1 else 1)
     width *= max(1, min(encoder.dense_width / 128, m / 8000, 6))
     return [int(min(-(-width // 32) * 32, 1024))]
 
@@ -101,12 +101,12 @@ class Problem:
         most: float
         if name == "whitened":
             groups = head_groups(self.encoder)
-            tailed = sum(group.size for group in groups) < self.encoder.width
+            tail = self.encoder.width - sum(group.size for group in groups)
             own = [Group(dense)] if dense < self.encoder.dense_width else [Group(1)] * dense
             # Few rows are gone over several times in a leg, so that each leg has some thirty steps.
             passes = (
                 1
-                if settings.steps or (tailed and rows.rows > 1000)
+                if settings.steps or (tail and rows.rows > 1000)
                 else min(max(round(LEG_STEPS * BATCH_ROWS / rows.rows), 1), LEG_STEPS)
             )
             dtype = np.dtype(self.encoder.dtype)
@@ -120,7 +120,11 @@ class Problem:
                 settings.seed,
             )
             legs = 100 if self.validation.rows and settings.early_stopping else 20
-            most, patience = max(legs * passes / rows.legs, 2), 3
+            # A tail shows its worth only once each of its inputs has been seen some times.
+            most, patience = (
+                max(legs * passes / rows.legs, 2),
+                max(3, round(rows.legs * min(2, 30 * tail / rows.rows))),
+            )
         elif name == "adam":
             most, patience = int(np.clip(3e6 / rows.rows, 3, 100)), 12 * rows.legs
             optimizer = Adam(
@@ -133,7 +137,10 @@ class Problem:
         validate: Callable[[Network], float] | None = None
         if self.validation.rows:
             validate = partial(validation_loss, self.validation, self.decision)
-        stopping = Stopping(settings.steps or most, patience * settings.early_stopping, self.target.entropy)
+        gain = min(0.01, 0.4 / np.sqrt(self.validation.rows or 1))  # more rows can tell a smaller one
+        stopping = Stopping(
+            settings.steps or most, patience * settings.early_stopping, self.target.entropy, gain
+        )
         return Descent(
             optimizer, Objective(network, rows, PLAIN_LAMBDA if lam is None else lam), stopping, validate
         )

@@ -1,6 +1,6 @@
 """From a source to Datasets. Ingestion parses and profiles the rows, once; then they are encoded and shuffled."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
@@ -80,7 +80,7 @@ def ingest(
     )
     reader = replace(reader, extra=() if roles.id else roles.earlier_key)
     read = partial(_read, reader, [*profiled, roles.label], engine.shelf() if keep else None)
-    held, seen = engine.hold(read, source.pieces, run.counter("Reading", len(source.pieces)))
+    held, seen = engine.hold(read, source.bundles, run.counter("Reading", len(source.bundles)))
     if not seen.profile.rows:
         cause = (
             seen.skipped.refusal
@@ -98,9 +98,11 @@ def ingest(
     return Ingested(roles, reader, seen, [piece for piece in held if piece[1]])
 
 
-def _read(reader: Reader, profiled: list[Want], shelf: Shelf | None, piece: Piece) -> tuple[list[Any], Seen]:
+def _read(
+    reader: Reader, profiled: list[Want], shelf: Shelf | None, pieces: Sequence[Piece]
+) -> tuple[list[Any], Seen]:
     held, seen = [], Seen(Profile(), Skipped())
-    for batch, skipped in reader.read(piece):
+    for batch, skipped in reader.read(pieces):
         lists = sum(
             column.nbytes * {"text": 3, "sparse": 1, "labels": 2}.get(w.kind, 0)
             for w, column in batch.columns.items()

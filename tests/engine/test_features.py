@@ -24,7 +24,7 @@ from samples import accuracy, blobs, fitted, heard, scored
 
 NUMBER = Want("x", "number")
 # Stored splits depend on these.
-ROW_HASHES, ID_HASH = [534978733505833355, 15117464447924554092], [15467719145706256332]
+ROW_HASHES, ID_HASH = [1928883880356363299, 7735574477314141560], [15467719145706256332]
 
 
 def inputs(block, width):

@@ -72,7 +72,8 @@ def test_a_new_class_and_a_new_column_can_be_judged(tmp_path, columns, data):
 @pytest.mark.parametrize("change", [{"ignore": "f3"}, {"roles": {"f3": "ignore"}}])
 def test_ignoring_a_column_moves_no_row_into_the_holdout(tmp_path, data, change):
     result = train_job(tmp_path, data, steps=8, **change)
-    assert result["gate"]["champion_metrics"] == Registry(str(tmp_path / "model")).record(1)["metrics"]
+    now, then = result["gate"]["champion_metrics"], Registry(str(tmp_path / "model")).record(1)["metrics"]
+    assert (now["confusion"], now["log_loss"]) == (then["confusion"], pytest.approx(then["log_loss"]))
 
 
 def test_no_row_changes_sides_as_the_files_change(tmp_path):

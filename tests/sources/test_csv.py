@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from nncore import sources
 from nncore.errors import UserError
 from nncore.features.columns import Want
-from nncore.sources import text
+from nncore.sources import plain_csv, text
 from nncore.spec import Reading
 
 PLAIN = "name,x,y\nann,1.5,1\nbob,2.5,0\ncy,-3.25,1\n"
@@ -294,3 +294,51 @@ def test_a_file_that_changes_under_its_pieces_is_not_misread(write):
     write("x\n" + "1000\n" * 20)
     with pytest.raises(sources.Incomplete):
         list(last.read([Want("x", "number")]))
+
+
+CELLS = [
+    "1",
+    "-2.5",
+    "+.5",
+    "1e3",
+    "7.",
+    "",
+    '"3"',
+    "NA",
+    "1e",
+    "-",
+    "x y",
+    '"a,b"',
+    '"a""b"',
+    'a"b',
+    "é",
+    " 4",
+    "inf",
+]
+
+
+@given(
+    st.lists(
+        st.lists(st.sampled_from(CELLS[:7] * 8 + CELLS), min_size=3, max_size=3), min_size=1, max_size=5
+    ),
+    st.sampled_from(["\n", "\r\n"]),
+)
+def test_the_compiled_parser_gives_what_arrow_does(tmp_path_factory, rows, end):
+    path = tmp_path_factory.mktemp("plain") / "rows.csv"
+    path.write_bytes(end.join(["x,c,id", "1.5,a,1", *map(",".join, rows), ""]).encode())
+    (piece,) = sources.pieces(sources.find([str(path)])[0], Reading(separator=","))
+
+    def read(least):
+        with patch("nncore.sources.csv.COMPILED_BYTES", least):
+            (batch,) = piece.read([Want("x", "number"), Want("c", "category"), Want("id", "raw")])
+        return [column.to_pylist() for column in batch.columns.values()], batch.bad
+
+    assert read(0) == read(2**30)
+
+
+def test_the_compiled_parser_takes_plain_rows_and_leaves_the_rest():
+    types = {0: pa.float64(), 2: pa.string()}
+    columns = plain_csv.parse(b'-1,5e1;x;"a;b"\r\n;y;\n', 2, 3, types, b";", ",")
+    assert [column.to_pylist() for column in columns.values()] == [[-15, None], ["a;b", ""]]
+    for data in (b"1;x\n", b"1;x;y;z\n", b"NA;x;y\n", b'1;x;"y\n', b"1;x;y\n\n", b"1e999;x;y\n"):
+        assert plain_csv.parse(data, 1, 3, types, b";", ",") is None
