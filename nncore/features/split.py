@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nncore.features.buffers import to_numpy, valid
+from nncore.features.buffers import to_numpy
 from nncore.features.columns import Columns, Want
 from nncore.features.hashing import row_hashes
 from nncore.network.theta import Array
@@ -26,6 +26,8 @@ class Split:
     #: With a time column, the holdout is the rows after `cutoff`, in place of a share.
     time: Want | None = None
     cutoff: float = 0.0
+    #: And the rows from this time up to `cutoff` validate, so that the choices made on them hold for later rows.
+    validation_cutoff: float = 0.0
 
     @property
     def wants(self) -> list[Want]:
@@ -39,8 +41,9 @@ class Split:
             sides[place >= 1 - self.validation] = VALIDATION
             sides[place < self.holdout] = HOLDOUT
         if self.time:
-            time = columns[self.time]
-            sides[valid(time) & (to_numpy(time).astype(np.float64) > self.cutoff)] = HOLDOUT
+            time = to_numpy(columns[self.time], -np.inf).astype(np.float64)
+            sides[time > self.validation_cutoff] = VALIDATION
+            sides[time > self.cutoff] = HOLDOUT
         return sides
 
     def places(self, columns: Columns, rows: int) -> Array:

@@ -10,6 +10,7 @@ import numpy as np
 from nncore.arrays.dataset import Dataset
 from nncore.arrays.engine import Engine
 from nncore.errors import UserError
+from nncore.features.categories import Categories
 from nncore.features.encoder import Encoder
 from nncore.features.split import Split
 from nncore.features.target import Target
@@ -106,6 +107,11 @@ def fit(
     skipped = data.seen.skipped.report(settings.rejects, run)
     plan = design(data, settings, parent)
     encoder, target, gains = plan.encoder, plan.target, class_weights(settings, plan.target)
+    for feature in encoder.features:
+        if isinstance(feature, Categories) and not feature.values:
+            run.warn(
+                f"No value of {feature.want.name!r} is common enough to learn from. If it is prose, name it as `text`."
+            )
     engine.reserve(plan.state_bytes)
     split = choose_split(data, settings, engine, run, holdout=holdout)
     rows = run.stage(

@@ -26,8 +26,11 @@ from nncore.stages.labelled import Reader, Source
 from nncore.stages.metrics import Outcomes, row_losses
 
 FEWEST_ROWS = 10
-#: Standard errors by which a challenger must beat the prior, and by which it may trail the champion.
-AHEAD, BEHIND = 2.33, 2.0
+#: The log likelihood by which a challenger must beat the prior. On labels that are only noise, any model
+#: gains g or more with a chance of at most e⁻ᵍ.
+AHEAD = 4.0
+#: The standard errors by which it may trail the champion.
+BEHIND = 2.0
 WAITS = "It waits for `thetapipe models promote`."
 
 
@@ -83,7 +86,7 @@ def judge(
         return {"passed": False, "reason": f"There is no holdout to judge it on. {WAITS}"}
     faults = _below_floors(fitted.record["metrics"], floors)
     prior = holdout.total(partial(_against_prior, challenger))
-    if prior.mean + AHEAD * prior.error > -0.002 * challenger.target.entropy:
+    if -prior.mean < max(AHEAD * prior.squared_weights / prior.m**2, 0.002 * challenger.target.entropy):
         faults.append(f"It does not clearly beat the class prior: {_against(prior, 'a guess')}.")
     said, verdict = f"It beats the class prior: {_against(prior, 'a guess')}.", {}
     if champion:

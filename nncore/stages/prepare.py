@@ -17,6 +17,7 @@ from nncore.features.columns import Want
 from nncore.features.encoder import Encoder
 from nncore.features.hashing import row_hashes
 from nncore.features.profile import Profile
+from nncore.features.sketch import Sketch
 from nncore.features.split import HOLDOUT, TRAINING, VALIDATION, Split
 from nncore.features.tally import Tally
 from nncore.features.target import Target, refuse_many_classes
@@ -137,17 +138,21 @@ def choose_split(data: Ingested, settings: Train, engine: Engine, run: Run, *, h
     # Enough rows to tell two steps apart, and no more.
     validation = min(0.15, max(600 / profile.m, 0.05), 50_000 / profile.m)
     if holdout and roles.time:
-        # Rows of one time stay together, so the holdout is the newest day if that is large, or nothing.
         times = profile.columns[roles.time]
-        cutoffs = (times.quantile(1 - share) for share in (HOLDOUT_SHARE, 0.1, 0.2, 0.35, 0.51))
-        return Split(
-            key,
-            validation,
-            0.0,
-            roles.time,
-            next((c for c in cutoffs if c < times.high[0]), times.quantile(1)),
-        )
+        cutoff = _before(times, times.quantile(1), HOLDOUT_SHARE)
+        earlier = _before(times, cutoff, validation)
+        return Split(key, validation * (earlier == cutoff), 0.0, roles.time, cutoff, earlier)
     return Split(key, validation, HOLDOUT_SHARE * holdout)
+
+
+def _before(times: Sketch, end: float, share: float) -> float:
+    """The time after which lie about this share of the rows, up to `end`.
+
+    Rows of one time stay together, so that may be a whole day more; but never most of what is left.
+    """
+    left = times.mass[0][times.points[0] <= end].sum() / max(times.mass[0].sum(), 1e-300)
+    cutoffs = (times.quantile(left - part) for part in (share, 0.1, 0.2, 0.35) if share <= part < left / 2)
+    return next((cutoff for cutoff in cutoffs if cutoff < end), end)
 
 
 def _distinct(key: tuple[Want, ...], enough: int, batches: list[Any]) -> set[int]:

@@ -111,7 +111,8 @@ def test_a_time_column_holds_out_the_newest_rows(tmp_path, columns, days, share)
         steps=8,
     )
     result = train_job(tmp_path, write(tmp_path / "b.parquet", columns), time="day", steps=8)
-    assert result["rows_holdout"] == pytest.approx(6000 * share, abs=30)
+    assert result["rows_holdout"] == pytest.approx(6000 * share, abs=60)
+    assert result["rows_validation"] == pytest.approx(600, abs=60)
     assert result["gate"]["champion_metrics"]["rows"] == result["rows_holdout"]
 
 
