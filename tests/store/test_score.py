@@ -243,8 +243,9 @@ def test_every_reader_sees_the_same_rows(local):
     expected = local.read()
     assert expected["id"].to_pylist() == ["1", "3", "4"]
     assert pd.read_parquet(local.out)["id"].tolist() == ["1", "3", "4"]
+    connection = duckdb.connect()
     for pattern in ("*.parquet", "**/*.parquet"):
-        found = duckdb.connect().read_parquet(f"{local.out}/{pattern}")
+        found = connection.read_parquet(f"{local.out}/{pattern}")
         assert (found.columns, found.fetchall()) == (
             expected.column_names,
             [tuple(row.values()) for row in expected.to_pylist()],
