@@ -7,6 +7,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 .PHONY: demo test lint bench test-oldest
 
 demo: $(VENV)/.product
+	mkdir -p demo/prefect
 	PREFECT_HOME=$(CURDIR)/demo/prefect $(BIN)/thetapipe run deployments/digits.yaml
 
 test: $(VENV)/.test
