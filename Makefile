@@ -46,4 +46,5 @@ $(VENV)/.test: pyproject.toml constraints.txt | $(VENV)/.pip
 
 $(VENV)/.bench: $(VENV)/.test
 	$(INSTALL) --group bench
+	$(INSTALL) --group bench-data --no-deps
 	touch $@
