@@ -40,7 +40,7 @@ class Decision:
         if not self.independent(z.shape[1]):
             return np.asarray(np.exp(scores))
         odds = np.array(scores.T, order="C") if self.multilabel else np.stack([-scores[:, 0], scores[:, 0]])
-        units.activate(odds.reshape(-1, 1), np.zeros(1, z.dtype), units.SIGMOID)
+        units.activate(odds, units.SIGMOID)
         return odds.T
 
     def choose(self, probabilities: Array) -> Array:

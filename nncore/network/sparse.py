@@ -6,8 +6,8 @@ from typing import Self
 
 import numpy as np
 
-from nncore.compiled import compiled, vectorised
-from nncore.network.lanes import LANES, load, multiply_add, store
+from nncore.compiled import compiled, pasted, vectorised
+from nncore.network.lanes import load, store
 from nncore.network.theta import Array
 
 
@@ -64,38 +64,45 @@ def _copy_rows(
 
 @vectorised
 def add_product(z: Array, start: Array, index: Array, value: Array, w: Array) -> None:
-    """z += x w, for sparse rows x."""
+    """z += x w, for sparse rows x. As many units at a time as the registers hold."""
+    done = _gather(z, start, index, value, w, 0, 64)
+    done = _gather(z, start, index, value, w, done, 32)
+    done = _gather(z, start, index, value, w, done, 8)
+    _gather(z, start, index, value, w, done, 1)
+
+
+@pasted
+def _gather(z: Array, start: Array, index: Array, value: Array, w: Array, first: int, lanes: int) -> int:
     units = z.shape[1]
-    whole = units - units % (2 * LANES)
-    for i in range(len(z)):
-        first, end = np.uint64(start[i]), np.uint64(start[i + 1])
-        for j in range(0, whole, 2 * LANES):
-            left, right = load(z, i * units + j), load(z, i * units + j + LANES)
-            for k in range(first, end):
-                left = multiply_add(value[k], load(w, index[k] * units + j), left)
-                right = multiply_add(value[k], load(w, index[k] * units + j + LANES), right)
-            store(z, i * units + j, left)
-            store(z, i * units + j + LANES, right)
-        for k in range(first, end if whole < units else first):
-            for j in range(np.uint64(whole), np.uint64(units)):
-                z[i, j] += value[k] * w[np.uint32(index[k]), j]
+    end = units - (units - first) % lanes
+    for i in range(len(z) if end > first else 0):
+        for j in range(first, end, lanes):
+            total = load(z, i * units + j, lanes)
+            for k in range(np.uint64(start[i]), np.uint64(start[i + 1])):
+                total = total + value[k] * load(w, index[k] * units + j, lanes)
+            store(z, i * units + j, total)
+    return int(end)
 
 
 @vectorised
 def add_transposed_product(out: Array, start: Array, index: Array, value: Array, delta: Array) -> None:
     """out += xᵀ δ, for sparse rows x. Features from len(out) on are passed over."""
+    done = _scatter(out, start, index, value, delta, 0, 64)
+    done = _scatter(out, start, index, value, delta, done, 32)
+    done = _scatter(out, start, index, value, delta, done, 8)
+    _scatter(out, start, index, value, delta, done, 1)
+
+
+@pasted
+def _scatter(
+    out: Array, start: Array, index: Array, value: Array, delta: Array, first: int, lanes: int
+) -> int:
     units = delta.shape[1]
-    whole = units - units % (2 * LANES)
-    for i in range(len(delta)):
-        first, end = np.uint64(start[i]), np.uint64(start[i + 1])
-        for j in range(0, whole, 2 * LANES):
-            left, right = load(delta, i * units + j), load(delta, i * units + j + LANES)
-            for k in range(first, end):
+    end = units - (units - first) % lanes
+    for i in range(len(delta) if end > first else 0):
+        for j in range(first, end, lanes):
+            own = load(delta, i * units + j, lanes)
+            for k in range(np.uint64(start[i]), np.uint64(start[i + 1])):
                 if index[k] < len(out):
-                    at = index[k] * units + j
-                    store(out, at, multiply_add(value[k], left, load(out, at)))
-                    store(out, at + LANES, multiply_add(value[k], right, load(out, at + LANES)))
-        for k in range(first, end if whole < units else first):
-            if index[k] < len(out):
-                for j in range(np.uint64(whole), np.uint64(units)):
-                    out[np.uint32(index[k]), j] += value[k] * delta[i, j]
+                    store(out, index[k] * units + j, load(out, index[k] * units + j, lanes) + value[k] * own)
+    return int(end)

@@ -8,18 +8,32 @@ import numpy as np
 from numba import float32
 from numba.extending import overload
 
-from nncore.compiled import vectorised
+from nncore.compiled import compiled, pasted, vectorised
+from nncore.network.lanes import as_exponent, at_least, at_most, exact_exp, load, store
 from nncore.network.theta import Array
 
 # A Python float would widen float32 arithmetic to float64.
 ZERO, ONE, TWO = np.float32(0), np.float32(1), np.float32(2)
 LINEAR, SIGMOID, TANH, RELU = range(4)
 KINDS = {"sigmoid": SIGMOID, "tanh": TANH, "relu": RELU}
+#: Polynomials, lowest power first: eʳ for |r| ≤ log(2) / 2, and log(1 + x) / s in s², where s = x / (2 + x).
+_EXP = tuple(map(np.float32, [1, 0.999999708, 0.499991496, 0.166676362, 0.0418979311, 0.00829031478]))
+_LOG = tuple(map(np.float32, [2, 2 / 3, 2 / 5, 2 / 7, 2 / 9, 2 / 11, 2 / 12]))
+#: Added to a float32, it leaves the nearest integer, plus the bias of an exponent, in the last bits.
+_ROUNDER = np.float32(3 * 2**22 + 127)
 
 
 def _decay(x: Any) -> Any:
-    """e⁻ˣ for x ≥ 0."""
-    return math.exp(-x)
+    """e⁻ˣ, of a number or of lanes."""
+    return exact_exp(ZERO - x)
+
+
+def _decay32(x: Any) -> Any:
+    """The same to float32's precision, as 2ⁿ · eʳ, in SIMD arithmetic. Out of range it is 0 or infinite."""
+    x = at_most(at_least(x, -88.7), 88.0)
+    rounded, c = x * np.float32(-1 / math.log(2)) + _ROUNDER, _EXP
+    r = (rounded - _ROUNDER) * np.float32(-math.log(2)) - x
+    return (c[0] + r * (c[1] + r * (c[2] + r * (c[3] + r * (c[4] + r * c[5]))))) * as_exponent(rounded)
 
 
 def _log1p(x: Any) -> Any:
@@ -27,50 +41,28 @@ def _log1p(x: Any) -> Any:
     return math.log1p(x)
 
 
-def _decay32(x: Any) -> Any:
-    """The same to float32's precision, from arithmetic that runs in SIMD lanes, as libm's does not."""
-    f = np.float32
-    n = np.rint(x * f(-1 / math.log(2)))
-    r = n * f(-math.log(2)) - x
-    series = ONE + r * (
-        ONE + r * (f(1 / 2) + r * (f(1 / 6) + r * (f(1 / 24) + r * (f(1 / 120) + r * f(1 / 720)))))
-    )
-    power = np.int32(np.int32(n + f(127)) << np.int32(23)).view(np.float32)
-    return ZERO if x > f(87) else series * power
-
-
 def _log1p32(x: Any) -> Any:
-    """2 artanh(x / (2 + x)), by its series."""
-    f = np.float32
     s = x / (TWO + x)
-    t = s * s
-    return (
-        TWO
-        * s
-        * (
-            ONE
-            + t
-            * (f(1 / 3) + t * (f(1 / 5) + t * (f(1 / 7) + t * (f(1 / 9) + t * (f(1 / 11) + t * f(1 / 12))))))
-        )
-    )
+    t, c = s * s, _LOG
+    return s * (c[0] + t * (c[1] + t * (c[2] + t * (c[3] + t * (c[4] + t * (c[5] + t * c[6]))))))
 
 
 def _by_precision(double: Callable[[Any], Any], single: Callable[[Any], Any]) -> None:
     def choose(x: Any) -> Any:
-        return single if x == float32 else double
+        return single if getattr(x, "dtype", x) == float32 else double
 
-    overload(double, jit_options={"fastmath": {"contract"}, "error_model": "numpy"}, strict=False)(choose)
+    options = {"fastmath": {"contract"}, "error_model": "numpy", "forceinline": True}
+    overload(double, jit_options=options, strict=False)(choose)
 
 
 _by_precision(_decay, _decay32)
 _by_precision(_log1p, _log1p32)
 
 
-@vectorised
+@pasted
 def sigmoid(z: Any) -> Any:
     """g(z) = 1 / (1 + e⁻ᶻ), exact in both tails."""
-    e = _decay(abs(z))
-    return (ONE if z >= 0 else e) / (ONE + e)
+    return ONE / (ONE + _decay(z))
 
 
 @vectorised
@@ -79,29 +71,22 @@ def softplus(z: Any) -> Any:
     return (z if z > 0 else ZERO) + _log1p(_decay(abs(z)))
 
 
-@vectorised
-def activate(z: Array, bias: Array, kind: int) -> None:
-    """z ← g(z + bias). The bias is repeated over several rows, so that narrow layers fill the lanes too."""
-    flat = z.reshape(-1)
-    repeated = np.empty((max(1, 512 // len(bias)), len(bias)), z.dtype)
-    for i in range(len(repeated)):
-        for j in range(len(bias)):
-            repeated[i, j] = bias[j]
-    b = repeated.reshape(-1)
-    for start in range(0, len(flat), len(b)):
-        run = flat[start : start + len(b)]
-        if kind == SIGMOID:
-            for j in range(len(run)):
-                run[j] = sigmoid(run[j] + b[j])
-        elif kind == TANH:
-            for j in range(len(run)):
-                run[j] = TWO * sigmoid(TWO * (run[j] + b[j])) - ONE
-        elif kind == RELU:
-            for j in range(len(run)):
-                run[j] = ZERO if run[j] + b[j] < 0 else run[j] + b[j]
-        else:
-            for j in range(len(run)):
-                run[j] += b[j]
+@compiled
+def activate(inputs: Array, kind: int) -> None:
+    """z ← g(z)."""
+    z = inputs.reshape(-1)
+    if kind == SIGMOID:
+        whole = len(z) - len(z) % 32
+        for j in range(0, whole, 32):
+            store(z, j, sigmoid(load(z, j, 32)))
+        for j in range(whole, len(z)):
+            store(z, j, sigmoid(load(z, j, 1)))
+    elif kind == TANH:
+        for j in range(len(z)):
+            z[j] = TWO * sigmoid(TWO * z[j]) - ONE
+    elif kind == RELU:
+        for j in range(len(z)):
+            z[j] = at_least(z[j], ZERO)
 
 
 @vectorised

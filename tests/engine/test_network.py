@@ -15,7 +15,7 @@ from nncore.network import units
 from nncore.network.block import Block
 from nncore.network.cost import cost, gradient, numerical_gradient, totals
 from nncore.network.decision import Decision
-from nncore.network.product import product
+from nncore.network.product import add_matrix_product
 from nncore.network.theta import Network
 from samples import random_network
 
@@ -100,14 +100,15 @@ def test_sparse_rows_give_what_dense_ones_do(sizes):
     )
 
 
-@given(st.integers(0, 40), st.integers(0, 40), st.sampled_from([16, 32, 40, 96]), st.sampled_from("CF"))
+@given(st.integers(0, 40), st.integers(0, 40), st.sampled_from([2, 16, 25, 40, 96]), st.sampled_from("CF"))
 def test_products_in_lanes_are_matrix_products(rows, inner, columns, order):
     rng = np.random.default_rng(0)
     a, b = np.asarray(rng.normal(size=(rows, inner)), order=order), rng.normal(size=(inner, columns))
-    np.testing.assert_allclose(product(a, b), a @ b, atol=1e-12)
+    add_matrix_product(out := np.ones((rows, columns)), a, b)
+    np.testing.assert_allclose(out, 1 + a @ b, atol=1e-12)
 
 
-@pytest.mark.parametrize("hidden", [32, 75])
+@pytest.mark.parametrize("hidden", [32, 75, 107])
 def test_wide_layers_over_sparse_rows(hidden):
     network = random_network((9, hidden, 3))
     x, y = rows_for(network)
@@ -134,10 +135,31 @@ def test_cost_is_exact_far_out(dtype):
 def test_float32_units_keep_their_tails():
     z = np.linspace(-80, 80, 4001, dtype=np.float32)[:, None]
     h, log_h = z.copy(), z.copy()
-    units.activate(h, np.zeros(1, np.float32), units.SIGMOID)
+    units.activate(h, units.SIGMOID)
     units.log_sigmoid(log_h)
     np.testing.assert_allclose(h, expit(z.astype(float)), rtol=1e-6)
     np.testing.assert_allclose(log_h, -np.logaddexp(0, -z.astype(float)), rtol=1e-6)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_units_saturate_and_keep_nan_in_any_lane(dtype):
+    z = np.tile(np.array([-np.inf, -1e30, -800, np.nan, 800, 1e30, np.inf], dtype), 10)
+    units.activate(z, units.SIGMOID)
+    np.testing.assert_array_equal(z, np.tile([0, 0, 0, np.nan, 1, 1, 1], 10))
+
+
+@pytest.mark.parametrize("sizes", [(9, 20, 3), (130, 140, 150, 3), (5, 1, 4)])
+def test_narrow_and_wide_layers_follow_the_formulas_over_many_strips(sizes):
+    network = random_network(sizes)
+    x, y = rows_for(network, 301)
+    layers = [x]
+    for theta in network.thetas:
+        layers.append(expit(np.c_[np.ones(len(x)), layers[-1]] @ theta.T))
+    delta = layers[-1] - np.eye(sizes[-1])[y]
+    found = dask.compute(*nncore.gradient(network.thetas, x, y))
+    for theta, a, own in zip(network.thetas[::-1], layers[-2::-1], found[::-1], strict=True):
+        np.testing.assert_allclose(own, delta.T @ np.c_[np.ones(len(x)), a] / len(x), atol=1e-12)
+        delta = delta @ theta[:, 1:] * a * (1 - a)
 
 
 def test_probabilities_are_normalised_in_logs():
