@@ -1,10 +1,8 @@
 """Which files a DATA argument means, and their bytes. Local paths never load fsspec."""
 
 import glob
-import hashlib
 import os
 import re
-import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
@@ -12,6 +10,7 @@ from typing import Any
 from urllib.parse import unquote
 
 import pyarrow as pa
+from xxhash import xxh3_128
 
 from nncore.errors import UserError, nearest, without_credentials
 
@@ -103,15 +102,13 @@ def refresh(file: File) -> File | None:
 def fingerprint(file: File) -> str:
     """A digest of the bytes and the partition values, whatever the file's name.
 
-    A Parquet footer would not do: two values can change places and leave it as it was. So every byte
-    counts, but past the first MiB by way of CRC-32, which costs less than SHA-256.
+    A Parquet footer would not do: two values can change places and leave it as it was.
     """
-    digest = hashlib.sha256(repr((file.size, file.partitions)).encode())
+    digest, buffer = xxh3_128(repr(file.partitions).encode()), memoryview(bytearray(min(file.size, 2**22)))
     with file.open() as stream:
-        digest.update(stream.read_buffer(min(file.size, 2**20)))
-        while chunk := stream.read_buffer(2**18):
-            digest.update(zlib.crc32(chunk).to_bytes(4))
-    return digest.hexdigest()[:32]
+        while size := stream.readinto(buffer):
+            digest.update(buffer[:size])
+    return digest.hexdigest()
 
 
 def _file(url: str, name: str, size: int, stamp: str) -> File:
