@@ -141,11 +141,8 @@ def _print(name: str, result: Result, json: bool) -> None:
 
 def _as_flow(name: str, job: Pipeline, terminal: TerminalRun) -> Result:
     terminal.progress("Starting Prefect", 0, 0)
-    gc.disable()  # The import makes many objects and no garbage.
     from thetapipe import flows, tasks
 
-    gc.freeze()
-    gc.enable()
     # The terminal has the bar, the warnings and the summary. Prefect's own lines go to its UI.
     for handler in logging.getLogger().handlers:
         handler.setLevel(logging.CRITICAL)
@@ -163,6 +160,7 @@ for _name, _sections, _about in [
 
 
 def main() -> None:
+    gc.set_threshold(100_000)  # Imports make many objects and no garbage, and arrays are freed at once.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     atexit.register(gc.freeze)  # Spares the exit a last collection over everything that was imported.
     if isinstance(sys.stdout, io.TextIOWrapper):

@@ -4,12 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nncore.compiled import compiled, vectorised
+from nncore.compiled import compiled
+from nncore.network.lanes import at_least, at_most, load, reaches, store
 from nncore.network.sparse import Sparse
 from nncore.network.theta import Array
 
 #: So many rows at a time that what is written stays in the first-level cache.
-STRIP = 64
+STRIP = 32
 
 
 class Knots(NamedTuple):
@@ -24,52 +25,56 @@ class Knots(NamedTuple):
     slopes: Array
 
 
-def assemble(dense: Array, knots: Knots, codes: Array) -> Sparse:
-    """Two inputs for each column with knots, and one for each row of `codes`."""
+def assemble(dense: Array, knots: Knots, codes: Array, firsts: Array) -> Sparse:
+    """Two inputs for each column with knots, and one for each row of `codes`, whose inputs begin at `firsts`."""
     each = 2 * len(knots.column) + len(codes)
     index, value = np.empty((len(dense), each), np.int32), np.empty((len(dense), each), dense.dtype)
-    _fill(dense, *knots, codes, index, value)
-    return Sparse(np.arange(len(dense) + 1) * each, index.reshape(-1), value.reshape(-1))
+    if len(knots.column):
+        _fill_knots(dense, *knots, index, value)
+    _fill_codes(codes, firsts, index, value)
+    return Sparse(np.arange(0, index.size + 1, each), index.reshape(-1), value.reshape(-1))
 
 
-@vectorised
-def _fill(
+@compiled
+def _fill_knots(
     dense: Array,
     column: Array,
     first: Array,
     size: Array,
     places: Array,
     slopes: Array,
-    codes: Array,
     index: Array,
     value: Array,
 ) -> None:
-    x, zero, one = np.zeros(STRIP, dense.dtype), np.float32(0), np.float32(1)
-    lower, share = np.zeros((len(column), STRIP), np.int32), np.zeros((len(column), STRIP), dense.dtype)
-    for top in range(0, len(dense), STRIP):
-        rows = min(STRIP, len(dense) - top)
-        strip, strip_codes, strip_index, strip_value = dense[top:], codes[:, top:], index[top:], value[top:]
+    x, below = np.zeros(STRIP, dense.dtype), np.zeros(STRIP, dense.dtype)
+    zero, one = np.float32(0), np.float32(1)
+    for top in range(np.uint64(0), np.uint64(len(dense)), np.uint64(STRIP)):
+        rows = np.uint64(min(STRIP, len(dense) - top))
         for c in range(len(column)):
             source, knot = np.uint64(column[c]), first[c]
             for i in range(rows):
-                x[i] = strip[i, source]
-            for i in range(STRIP):
-                lower[c, i] = knot
-            # Counting the knots below x fills the SIMD lanes, which a binary search cannot.
+                x[i] = dense[top + i, source]
+            lanes = load(x, 0, STRIP)
+            # Counting the knots below x fills the lanes, which a binary search cannot.
+            count = lanes * zero
             for k in range(1, size[c] - 1):
-                place = places[c, k]
-                for i in range(STRIP):
-                    lower[c, i] += np.int32(x[i] >= place)
-            for i in range(STRIP):
-                at = np.uint32(lower[c, i] - knot)
-                share[c, i] = min(max((x[i] - places[c, at]) * slopes[c, at], zero), one)
-        for i in range(rows):
-            for c in range(len(column)):
-                strip_index[i, 2 * c], strip_index[i, 2 * c + 1] = lower[c, i], lower[c, i] + 1
-                strip_value[i, 2 * c], strip_value[i, 2 * c + 1] = one - share[c, i], share[c, i]
-            for c in range(len(codes)):
-                strip_index[i, 2 * len(column) + c] = max(strip_codes[c, i], 0)
-                strip_value[i, 2 * len(column) + c] = strip_codes[c, i] >= 0
+                count = count + reaches(lanes, places[c, k])
+            store(below, 0, count)
+            for i in range(rows):
+                at = np.uint32(np.int32(below[i]))
+                share = at_most(at_least((x[i] - places[c, at]) * slopes[c, at], zero), one)
+                index[top + i, 2 * c], index[top + i, 2 * c + 1] = knot + at, knot + at + 1
+                value[top + i, 2 * c], value[top + i, 2 * c + 1] = one - share, share
+
+
+@compiled
+def _fill_codes(codes: Array, firsts: Array, index: Array, value: Array) -> None:
+    for top in range(np.uint64(0), np.uint64(len(index)), np.uint64(STRIP)):
+        for c in range(len(codes)):
+            place, first = np.uint64(index.shape[1] - len(codes) + c), firsts[c]
+            for i in range(top, np.uint64(min(top + STRIP, len(index)))):
+                code = codes[c, i]
+                index[i, place], value[i, place] = first + max(code, 0), np.int32(code >= 0)
 
 
 def side_by_side(parts: list[Sparse], rows: int) -> Sparse:

@@ -44,7 +44,7 @@ class Categories(Feature):
         start, items = list_parts(column) if self.want.kind == "labels" else (None, column)
         found = positions(items.dictionary, self._vocabulary)
         codes = looked_up(items, np.where(found < 0, UNSEEN, found + FIRST_VALUE), MISSING)
-        unseen = min(int(np.count_nonzero(codes == UNSEEN)), len(column))
+        unseen = min(int(np.count_nonzero(codes == UNSEEN)), len(column)) if (found < 0).any() else 0
         counts = Counts(histogram(codes[:: stride(len(codes))]), column.null_count, unseen)
         if start is None:
             return Encoded(counts, (codes,))

@@ -40,14 +40,16 @@ class Rows:
 
     dense: Array
     knots: Knots
+    #: One row for each vector of codes, and the number of the sparse input that its code 0 stands for.
     codes: Array
+    firsts: Array
     lists: list[Sparse]
     tally: Tally
 
     def block(self, rows: slice) -> Block:
         dense, parts = self.dense[rows], [part[rows] for part in self.lists]
         if len(self.knots.column) or len(self.codes):
-            parts.insert(0, assemble(dense, self.knots, self.codes[:, rows]))
+            parts.insert(0, assemble(dense, self.knots, self.codes[:, rows], self.firsts))
         return Block(dense, side_by_side(parts, len(dense)) if parts else None)
 
     def tiles(self, rows: int) -> Iterator[Block]:
@@ -155,16 +157,16 @@ class Encoder:
         rows = len(columns[self.features[0].want])
         by_rows = any(feature.dense_width > 1 for feature in self.features)
         dense = np.empty((rows, self.dense_width), self.dtype, order="C" if by_rows else "F")
-        codes, lists, counts = [], [], {}
+        codes, firsts, lists, counts = list[Array](), list[int](), [], {}
         for feature, (place, sparse) in zip(self.features, self.places, strict=True):
             encoded = feature.encode(columns[feature.want], dense[:, place])
             counts[feature.want.name] = encoded.counts
-            codes += [code + sparse.start * (code >= 0).astype(np.int32) for code in encoded.codes]
+            codes += encoded.codes
+            firsts += [sparse.start] * len(encoded.codes)
             if (part := encoded.rows) is not None:
                 lists.append(replace(part, index=part.index + sparse.start) if sparse.start else part)
-        return Rows(
-            dense, self.knots, np.array(codes, np.int32).reshape(len(codes), rows), lists, Tally(rows, counts)
-        )
+        stacked = np.array(codes, np.int32).reshape(len(codes), rows)
+        return Rows(dense, self.knots, stacked, np.array(firsts, np.int32), lists, Tally(rows, counts))
 
     def describe(self) -> dict[str, Any]:
         features = [{field.name: getattr(f, field.name) for field in fields(f)} for f in self.features]

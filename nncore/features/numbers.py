@@ -89,12 +89,12 @@ class Numbers(Feature):
 
     def encode(self, column: pa.Array, dense: Array) -> Encoded:
         x = values_of(column)
-        bins = np.zeros(BINS, np.int64)
         if self.dense_width == 1:
-            missing = _scale_column(x[:, 0], dense[:, 0], self.centre[0], self.scale[0], self.limit)
+            bins, missing = _scale_column(
+                x[:, 0], dense[:, 0], self.centre[0], self.scale[0], self.limit, stride(len(x))
+            )
         else:
-            missing = _scale_rows(x, dense, *self._affine, self.limit)
-        _count(dense, stride(len(x)), bins)
+            bins, missing = _scale_rows(x, dense, *self._affine, self.limit, stride(len(x)))
         first_flag = self.sparse_width - len(self.gaps)
         flags = tuple(np.where(np.isnan(x[:, j]), first_flag + k, -1) for k, j in enumerate(self.gaps))
         return Encoded(Counts(bins, missing), flags)
@@ -122,16 +122,20 @@ def _scaled(x: float, centre: float, scale: float, limit: float) -> float:
 
 
 @vectorised
-def _scale_column(x: Array, out: Array, centre: float, scale: float, limit: float) -> int:
+def _scale_column(
+    x: Array, out: Array, centre: float, scale: float, limit: float, step: int
+) -> tuple[Array, int]:
     missing = 0
     for i in range(len(x)):
         out[i] = _scaled(x[i], centre, scale, limit)
         missing += x[i] != x[i]
-    return missing
+    return _bins(out[::step]), missing
 
 
 @vectorised
-def _scale_rows(x: Array, out: Array, centre: Array, scale: Array, limit: float) -> int:
+def _scale_rows(
+    x: Array, out: Array, centre: Array, scale: Array, limit: float, step: int
+) -> tuple[Array, int]:
     rows = 0
     for i in range(len(x)):
         missing = 0
@@ -139,13 +143,17 @@ def _scale_rows(x: Array, out: Array, centre: Array, scale: Array, limit: float)
             out[i, j] = _scaled(x[i, j], centre[j], scale[j], limit)
             missing += x[i, j] != x[i, j]
         rows += missing > 0
-    return rows
+    # Each sampled row gives one element, so that the counts are independent.
+    sample = np.empty(-(-len(x) // step), out.dtype)
+    for k in range(len(sample)):
+        sample[k] = out[k * step, k * 7919 % x.shape[1]]
+    return _bins(sample), rows
 
 
 @vectorised
-def _count(scaled: Array, step: int, bins: Array) -> None:
-    """Count every step-th row in bins a quarter wide. A vector gives one element, so that the counts are independent."""
-    element = 0
-    for i in range(0, len(scaled), step):
-        bins[int(min(max(scaled[i, element] * 4 + len(bins) / 2, 0), len(bins) - 1))] += 1
-        element = (element + 7919) % scaled.shape[1] if scaled.shape[1] > 1 else 0
+def _bins(scaled: Array) -> Array:
+    """Counts in bins a quarter wide."""
+    bins = np.zeros(BINS, np.int64)
+    for value in scaled:
+        bins[int(min(max(value * 4 + BINS / 2, 0), BINS - 1))] += 1
+    return bins

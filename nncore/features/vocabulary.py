@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from nncore.compiled import compiled
 from nncore.features.buffers import from_numpy, to_numpy, valid
 from nncore.network.theta import Array
 
@@ -32,7 +33,18 @@ def positions(values: pa.Array, vocabulary: pa.Array) -> Array:
 
 def looked_up(column: pa.Array, table: Array, missing: int) -> Array:
     """For each row of a dictionary column, the table's entry for its value. Only the dictionary is ever hashed."""
-    return np.asarray(np.append(table, table.dtype.type(missing)).take(to_numpy(column.indices, len(table))))
+    return _taken(np.append(table, table.dtype.type(missing)), to_numpy(column.indices, len(table)))
+
+
+@compiled
+def _taken(table: Array, places: Array) -> Array:
+    """NumPy would first widen the places."""
+    values = np.empty(len(places), table.dtype)
+    for i in range(len(places)):
+        if np.uint64(places[i]) >= len(table):
+            raise IndexError("A dictionary column refers to a value that it does not hold.")
+        values[i] = table[np.uint64(places[i])]
+    return values
 
 
 @dataclass(frozen=True, eq=False)

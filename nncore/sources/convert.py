@@ -1,10 +1,12 @@
 """Any Arrow array, in the form that is wanted."""
 
+from functools import lru_cache
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nncore.features.buffers import from_numpy, to_numpy, valid
+from nncore.features.buffers import from_numpy, strings, to_numpy, valid
 from nncore.features.columns import Want
 from nncore.sources import spelling
 from nncore.sources.cells import (
@@ -111,12 +113,24 @@ def _category(array: pa.Array, want: Want) -> Converted:
         array = array.dictionary_decode()
     if not pa.types.is_dictionary(array.type):
         array = (array.cast(pa.string()) if pa.types.is_null(array.type) else array).dictionary_encode()
-    texts = _spelt(plain(array.dictionary)).cast(pa.string())
-    codes, names = array.indices.cast(pa.int32()), spelling.names(texts, want.spelling)
-    if names.null_count or not names.equals(texts):
-        distinct = names.dictionary_encode()
-        codes, names = distinct.indices.take(codes), distinct.dictionary
-    return Converted(pa.DictionaryArray.from_arrays(codes, names, safe=False))
+    if array.type == CATEGORY:
+        texts, codes = array.dictionary, array.indices
+    else:
+        texts, codes = _spelt(plain(array.dictionary)).cast(pa.string()), array.indices.cast(pa.int32())
+    few = len(texts) <= 256 and texts.nbytes <= 2**14 and not texts.null_count
+    if not (few and _are_names(frozenset(texts.to_pylist()), want.spelling)):
+        names = spelling.names(texts, want.spelling)
+        if names.null_count or not names.equals(texts):
+            distinct = names.dictionary_encode()
+            codes, texts = distinct.indices.take(codes), distinct.dictionary
+    return Converted(pa.DictionaryArray.from_arrays(codes, texts, safe=False))
+
+
+@lru_cache(maxsize=1024)
+def _are_names(values: frozenset[str], spelt: str) -> bool:
+    """Whether no value needs respelling. The same few come in every batch, in any order."""
+    texts = strings(list(values))
+    return bool(spelling.names(texts, spelt).equals(texts))
 
 
 def _text(array: pa.Array, want: Want) -> Converted:

@@ -17,12 +17,9 @@ from nncore.sources.cells import BadCell, Mask, spread, whole
 from nncore.sources.convert import CATEGORY
 from nncore.sources.dialect import Layout
 from nncore.sources.piece import Asked, Chunk, Names, Piece
-from nncore.sources.rows import Scan
+from nncore.sources.rows import COMPILED_BYTES, Scan
 from nncore.sources.spelling import NO_NUMBER
 from nncore.sources.text import TextPiece, not_text
-
-#: A smaller block is parsed before a compiled loop could be loaded.
-COMPILED_BYTES = 2**21
 
 
 @dataclass(frozen=True, kw_only=True)

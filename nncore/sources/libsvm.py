@@ -13,7 +13,7 @@ from nncore.errors import MAX_FEATURES, UserError
 from nncore.features.buffers import from_numpy
 from nncore.sources.cells import BadCell, spread
 from nncore.sources.convert import SPARSE
-from nncore.sources.digits import POWERS, number_at
+from nncore.sources.digits import number_at
 from nncore.sources.piece import Asked, Chunk
 from nncore.sources.rows import Scan
 from nncore.sources.table import sparse_rows
@@ -36,7 +36,7 @@ class LibsvmPiece(TextPiece):
         scan = Scan(data, self.syntax)
         # The shortest pair is " 1:1". Pages that are never written are never allocated.
         indices, values = np.empty(len(data) // 4 + 1, np.int32), np.empty(len(data) // 4 + 1)
-        offsets, label_offsets, labels, faults = _parse(scan.codes, *scan.rows, indices, values, POWERS)
+        offsets, label_offsets, labels, faults = _parse(scan.codes, *scan.rows, indices, values)
         label = pa.StringArray.from_buffers(rows, pa.py_buffer(label_offsets), pa.py_buffer(labels))
         labels[: label_offsets[-1]].tobytes().decode()
         features = sparse_rows(offsets, indices[: offsets[-1]], values[: offsets[-1]])
@@ -63,7 +63,7 @@ class LibsvmPiece(TextPiece):
 
 @compiled
 def _parse(
-    text: Array, starts: Array, ends: Array, indices: Array, values: Array, powers: Array
+    text: Array, starts: Array, ends: Array, indices: Array, values: Array
 ) -> tuple[Array, Array, Array, Array]:
     """Fill `indices` and `values`. Return their offsets, the labels as text, and where each row goes wrong.
 
@@ -96,7 +96,7 @@ def _parse(
                     index, at = 10 * index + (text[at] - _ZERO), at + one
                 value = np.nan
                 if at > word and text[at] == _COLON and index <= MAX_FEATURES:
-                    value, at = number_at(text, at + one, _POINT, powers)
+                    value, at = number_at(text, at + one, _POINT)
                 if not np.isfinite(value) or (text[at] > _SPACE and text[at] != _HASH):
                     faults[row] = word
                     break

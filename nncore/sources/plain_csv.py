@@ -1,4 +1,4 @@
-"""The rows that programs write, parsed in one pass, at twice the speed of Arrow's two.
+"""The rows that programs write, parsed in one pass, at several times the speed of Arrow's two.
 
 Anything else, such as NA, a doubled quote, an empty line or a ragged row, is left to Arrow.
 """
@@ -11,7 +11,8 @@ import pyarrow as pa
 from nncore.compiled import compiled
 from nncore.features.buffers import from_numpy
 from nncore.network.theta import Array
-from nncore.sources.digits import POWERS, number_at
+from nncore.sources.digits import number_at
+from nncore.sources.scanning import gathered, next_of
 
 _FEED, _RETURN, _QUOTE = b'\n\r"'
 _SKIPPED, _NUMBER, _TEXT = range(3)
@@ -30,20 +31,21 @@ def parse(
     # An odd length keeps the columns from meeting in the same lines of the cache.
     numbers, spans = np.empty((counts[_NUMBER], rows | 1)), np.empty((counts[_TEXT], rows | 1, 2), np.uint32)
     if not data.endswith(b"\n") or not _fields(
-        text, rows, separator[0], ord(mark), kinds, slots, numbers, spans, POWERS
+        text, rows, separator[0], ord(mark), kinds, slots, numbers, spans
     ):
         return None
-    columns = {}
+    columns, (offsets, bases, joined) = {}, gathered(text, spans[:, :rows])
     for place, kind in types.items():
+        slot = slots[place]
         if kinds[place] == _NUMBER:
-            values = numbers[slots[place], :rows]
+            values = numbers[slot, :rows]
             there = values == values
             columns[place] = from_numpy(values, None if there.all() else there)
         else:
-            texts = pa.StringArray.from_buffers(
-                rows, *map(pa.py_buffer, _gathered(text, spans[slots[place], :rows]))
-            )
-            columns[place] = texts if kind == pa.string() else texts.dictionary_encode()
+            own = offsets[slot], joined[bases[slot] : bases[slot + 1]]
+            texts = pa.StringArray.from_buffers(rows, *map(pa.py_buffer, own))
+            # A copy, or one column that is kept would hold the memory of all.
+            columns[place] = pa.concat_arrays([texts]) if kind == pa.string() else texts.dictionary_encode()
             (texts if kind == pa.string() else columns[place].dictionary).validate(full=True)
     return columns
 
@@ -58,7 +60,6 @@ def _fields(
     slots: Array,
     numbers: Array,
     spans: Array,
-    powers: Array,
 ) -> bool:
     """Fill `numbers`, and `spans` with where each text begins and ends. The last line feed ends every inner loop."""
     at, one, size = np.uint64(0), np.uint64(1), np.uint64(len(text))
@@ -66,19 +67,19 @@ def _fields(
         for place in range(len(kinds)):
             if at >= size:
                 return False
+            # The end is found apart from the number, so that the next field need not wait for it.
             quoted = text[at] == _QUOTE
-            first = at = at + np.uint64(quoted)
+            if quoted:
+                first, at = at + one, next_of(text, at + one, _QUOTE, _FEED, _RETURN)
+            else:
+                first, at = at, next_of(text, at, separator, _FEED, _RETURN)
             if kinds[place] == _NUMBER:
-                value, at = number_at(text, at, point, powers)
-                if at > first and not np.isfinite(value):
+                value, end = number_at(text, first, point)
+                if end != at or (at > first and not np.isfinite(value)):
                     return False
                 numbers[slots[place], row] = value
-            else:
-                stop = _QUOTE if quoted else separator
-                while text[at] != stop and text[at] != _FEED and text[at] != _RETURN:
-                    at += one
-                if kinds[place] == _TEXT:
-                    spans[slots[place], row, 0], spans[slots[place], row, 1] = first, at
+            elif kinds[place] == _TEXT:
+                spans[slots[place], row, 0], spans[slots[place], row, 1] = first, at
             if quoted:
                 if text[at] != _QUOTE:
                     return False
@@ -89,16 +90,3 @@ def _fields(
                 return False
             at += one
     return bool(at == size)
-
-
-@compiled
-def _gathered(text: Array, spans: Array) -> tuple[Array, Array]:
-    offsets = np.zeros(len(spans) + 1, np.int32)
-    for row in range(len(spans)):
-        offsets[row + 1] = offsets[row] + spans[row, 1] - spans[row, 0]
-    data, to = np.empty(offsets[-1], np.uint8), np.uint64(0)
-    for row in range(len(spans)):
-        for at in range(np.uint64(spans[row, 0]), np.uint64(spans[row, 1])):
-            data[to] = text[at]
-            to += np.uint64(1)
-    return offsets, data

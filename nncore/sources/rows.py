@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 from nncore.sources.cells import Mask
 
 Places = NDArray[np.intp]
+#: A smaller text is dealt with before a compiled loop could be loaded.
+COMPILED_BYTES = 2**21
 
 
 class Syntax(NamedTuple):
@@ -37,9 +39,13 @@ class Scan:
         return np.frombuffer(self.data, np.uint8)
 
     def every(self, character: bytes) -> Places:
-        if not character or character not in self.data:
+        if not character:
             return np.empty(0, np.intp)
-        return np.flatnonzero(self.codes == character[0])
+        if len(self.data) < COMPILED_BYTES:
+            return np.flatnonzero(self.codes == character[0])
+        from nncore.sources.scanning import places_of
+
+        return places_of(self.codes, character[0])
 
     def holds(self, places: Places, characters: bytes) -> Mask:
         """Whether each place holds one of the characters. Beyond either end lies a line break."""

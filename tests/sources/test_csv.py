@@ -329,11 +329,31 @@ def test_the_compiled_parser_gives_what_arrow_does(tmp_path_factory, rows, end):
     (piece,) = sources.pieces(sources.find([str(path)])[0], Reading(separator=","))
 
     def read(least):
-        with patch("nncore.sources.csv.COMPILED_BYTES", least):
+        with (
+            patch("nncore.sources.csv.COMPILED_BYTES", least),
+            patch("nncore.sources.rows.COMPILED_BYTES", least),
+        ):
             (batch,) = piece.read([Want("x", "number"), Want("c", "category"), Want("id", "raw")])
         return [column.to_pylist() for column in batch.columns.values()], batch.bad
 
     assert read(0) == read(2**30)
+
+
+@given(
+    st.lists(
+        st.tuples(
+            st.from_regex(r"[-+]?[0-9]{1,22}(\.[0-9]{0,26})?(e-?[0-9]{1,2})?", fullmatch=True),
+            st.text("ab :é", max_size=70),
+        ),
+        min_size=1,
+    )
+)
+def test_the_compiled_parser_reads_numbers_and_texts_of_any_length(rows):
+    data = "".join(f"{text},{number},{text[::-1]}\n" for number, text in rows).encode()
+    types = {0: pa.string(), 1: pa.float64(), 2: pa.string()}
+    columns = plain_csv.parse(data, len(rows), 3, types, b",", ".")
+    assert columns[1].to_pylist() == pytest.approx([float(number) for number, _ in rows], rel=1e-15, abs=0)
+    assert columns[0].to_pylist() == [text[::-1] for text in columns[2].to_pylist()] == [t for _, t in rows]
 
 
 def test_the_compiled_parser_takes_plain_rows_and_leaves_the_rest():
