@@ -14,6 +14,8 @@ from numba.core.cgutils import get_or_insert_function
 from numba.extending import intrinsic as _intrinsic
 from numba.extending import models, overload, register_model
 
+from nncore.compiled import inlined
+
 intrinsic: Callable[[Callable[..., Any]], Callable[..., Any]] = _intrinsic(prefer_literal=True)
 
 
@@ -56,6 +58,30 @@ def store(_: Any, array: Any, at: Any, lanes: Any) -> Any:
         builder.store(values[2], _address(context, builder, array, values[0], values[1], lanes), align=1)
 
     return (types.void(array, types.intp, lanes), build) if array.layout == "C" else None
+
+
+@inlined
+def prefetch(array: Any, at: int, count: int) -> None:
+    """Start to bring array.flat[at : at + count] into the cache."""
+    for line in range(0, count, 16):
+        _prefetch(array, at + line)
+
+
+@intrinsic
+def _prefetch(_: Any, array: Any, at: Any) -> Any:
+    def build(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        data = context.make_array(array)(context, builder, values[0]).data
+        byte, word = (
+            builder.bitcast(builder.gep(data, [values[1]]), ir.IntType(8).as_pointer()),
+            ir.IntType(32),
+        )
+        kind = ir.FunctionType(ir.VoidType(), [byte.type, word, word, word])
+        builder.call(
+            get_or_insert_function(builder.module, kind, "llvm.prefetch.p0"),
+            [byte, word(0), word(3), word(1)],
+        )
+
+    return types.void(array, types.intp), build
 
 
 def _lane_by_lane(instructions: Callable[..., Any]) -> Callable[..., Any]:

@@ -7,8 +7,11 @@ from typing import Self
 import numpy as np
 
 from nncore.compiled import compiled, pasted, vectorised
-from nncore.network.lanes import load, store
+from nncore.network.lanes import load, prefetch, store
 from nncore.network.theta import Array
+
+#: Of a larger Θ⁽¹⁾, each column is asked for so many non-zeros before it is needed.
+CACHED_VALUES, AHEAD = 2**18, 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,6 +82,8 @@ def _gather(z: Array, start: Array, index: Array, value: Array, w: Array, first:
         for j in range(first, end, lanes):
             total = load(z, i * units + j, lanes)
             for k in range(np.uint64(start[i]), np.uint64(start[i + 1])):
+                if w.size > CACHED_VALUES:
+                    prefetch(w, index[min(int(np.int64(k)) + AHEAD, len(index) - 1)] * units + j, lanes)
                 total = total + value[k] * load(w, index[k] * units + j, lanes)
             store(z, i * units + j, total)
     return int(end)

@@ -65,9 +65,13 @@ def of_layers(network: Network, turn: int, block: Block) -> tuple[list[Moments],
 
 def spectrum(symmetric: Array) -> tuple[Array, Array]:
     """Eigenvalues, ascending and not negative, and eigenvectors. Unlike NumPy's, it keeps float32."""
-    if not len(symmetric):
-        return np.zeros(0, symmetric.dtype), symmetric
-    values, vectors = eigh(symmetric, driver="evd", check_finite=False)
+    values, vectors = np.zeros(len(symmetric), symmetric.dtype), np.zeros_like(symmetric)
+    # An input that never varies is an axis already, and the work grows with the cube of the others.
+    constant, varied = np.flatnonzero(np.diag(symmetric) == 0), np.flatnonzero(np.diag(symmetric))
+    vectors[constant, np.arange(len(constant))] = 1
+    if len(varied):
+        found = eigh(symmetric[varied][:, varied], driver="evd", check_finite=False, overwrite_a=True)
+        values[len(constant) :], vectors[varied, len(constant) :] = found
     return np.maximum(values, 0), vectors
 
 

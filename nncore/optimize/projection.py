@@ -28,7 +28,8 @@ def find(units: int, block: Block) -> Array | None:
     n, width = rows.dense.shape
     if width < 2 or n < 3 * width:
         return None
-    x = rows.dense - rows.dense.mean(axis=0)
+    x = rows.dense - rows.dense[0]  # which leaves a constant column at exactly 0
+    x -= x.mean(axis=0)
     variances, axes = spectrum(x.T @ x / n)
     strong = variances >= STRONG * variances.mean()
     shrinks = width >= WIDE and 2 * strong.sum() <= width

@@ -3,6 +3,8 @@
 import numpy as np
 
 from nncore.compiled import vectorised
+from nncore.network.lanes import load, prefetch, store
+from nncore.network.sparse import AHEAD
 from nncore.network.theta import Array
 
 RATE = 0.5
@@ -35,7 +37,8 @@ def adagrad(
     power: np.floating,
 ) -> None:
     """A step for each non-zero from sparse input `first` on, with one Adagrad scale for each input."""
-    one = np.float32(1)
+    one, units = np.float32(1), delta.shape[1]
+    whole = units - units % 32
     for i in range(len(delta)):
         size = np.float32(0)
         for j in range(delta.shape[1]):
@@ -43,9 +46,15 @@ def adagrad(
         boost = (size + np.float32(1e-3)) ** -power
         for k in range(start[i], start[i + 1]):
             a, x = np.uint32(index[k]), value[k] * boost
+            ahead = index[min(k + AHEAD, len(index) - 1)]
+            prefetch(ledger, 2 * ahead, 1)
+            prefetch(w, ahead * units, units)
             if a >= first:
                 ledger[a, 0] += x * x * size
                 step = rate / np.sqrt(ledger[a, 0])
                 kept, x = one / (one + step * ledger[a, 1]), step * x
-                for j in range(delta.shape[1]):
+                for j in range(0, whole, 32):
+                    at = a * units + j
+                    store(w, at, (load(w, at, 32) - x * load(delta, i * units + j, 32)) * kept)
+                for j in range(whole, units):
                     w[a, j] = (w[a, j] - x * delta[i, j]) * kept
