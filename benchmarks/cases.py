@@ -159,15 +159,16 @@ def lbfgs(inputs, stack):
 
 @case
 def training(inputs, stack):
-    """From Parquet files to a saved model, to within 1% of the same log loss on other rows"""
+    """From Parquet files to a saved model, to the same log loss on other rows"""
     test, rows, data = inputs["table-sample"], inputs.rows("table") // 2, folder("half")
     data.mkdir()
     for file in inputs.files("table", 10):
         os.link(file, data / file.name)
     yield (ours := train(OURS, [data], *LABELLED, then=evaluation([test]), rows=rows))
     yield _one_core(ours, once=True)
-    command = script("daskml", "train", data, test, folder(OURS).with_suffix(".json"), "{out}")
-    yield peer("dask-ml Incremental, MLP", command, 5, no_worse("log_loss", 0.005), rows=rows)
+    for name, factor, ratio in [("dask-ml Incremental, MLP", 1, 5), ("The same, to within 1%", 1.01, None)]:
+        command = script("daskml", "train", data, test, folder(OURS).with_suffix(".json"), factor, "{out}")
+        yield peer(name, command, ratio, no_worse("log_loss", 0.005), rows=rows)
 
 
 @case

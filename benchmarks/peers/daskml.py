@@ -14,8 +14,8 @@ from common import main, row_groups, write_scores
 from dask_ml.wrappers import Incremental, ParallelPostFit
 from threadpoolctl import threadpool_limits
 
-#: The peer has arrived when its log loss is this close to thetapipe's. It gives up after so many epochs.
-CLOSE, EPOCHS = 1.01, 3
+#: After so many epochs the peer gives up.
+EPOCHS = 3
 
 
 def _read(known, file, group):
@@ -36,8 +36,11 @@ def score(data, model, out):
         dask.compute([write(k, *pair) for k, pair in enumerate(zip(parts, scores.ravel(), strict=True))])
 
 
-def train(data, test, goal, out):
-    """Adam with a falling rate. It looks at the test loss, off the clock, ten times an epoch."""
+def train(data, test, goal, factor, out):
+    """Adam with a falling rate, down to `factor` times thetapipe's log loss.
+
+    It looks at the test loss, off the clock, ten times an epoch.
+    """
     from sklearn.metrics import log_loss
     from sklearn.neural_network import MLPClassifier
 
@@ -59,7 +62,7 @@ def train(data, test, goal, out):
         return da.from_delayed(x, (np.nan, starts[-1]), "f"), da.from_delayed(y, (np.nan,), "i8")
 
     x_test, y_test = encode(_read(known, *row_groups(test)[0]))
-    wanted = json.loads(goal.read_text())["log_loss"]
+    wanted = json.loads(goal.read_text())["log_loss"] * float(factor.name)
     parts = [arrays(part) for part in _parts(data, known)]
     legs = [
         [da.concatenate(side) for side in zip(*parts[k::10], strict=True)] for k in range(min(10, len(parts)))
@@ -74,11 +77,11 @@ def train(data, test, goal, out):
         started = time.perf_counter()
         loss = log_loss(y_test, model.estimator_.predict_proba(x_test))
         untimed += time.perf_counter() - started
-        if loss <= CLOSE * wanted:
+        if loss <= wanted:
             break
     out.mkdir()
     joblib.dump(model.estimator_, out / "mlp.joblib")
-    note = f"{(turn + 1) / len(legs):.1f} epochs" + ("" if loss <= CLOSE * wanted else ", and gave up")
+    note = f"{(turn + 1) / len(legs):.1f} epochs" + ("" if loss <= wanted else ", and gave up")
     print(json.dumps({"log_loss": loss, "untimed": untimed, "note": note}))
 
 
