@@ -24,7 +24,7 @@ from nncore.spec import Train
 from nncore.stages.fit import design
 from nncore.stages.labelled import Reader, Source
 from nncore.stages.method import Problem
-from nncore.stages.prepare import encode, ingest, labelled_block
+from nncore.stages.prepare import encode, ingest, labelled_rows
 from nncore.stages.roles import assign
 from nncore.stages.run import Run
 
@@ -46,7 +46,7 @@ def ours(data, hidden, goal, seed):
         preparing = time.perf_counter() - began
         reader = Reader(tuple(plan.encoder.wants), plan.target.want)
         batches = (batch for batch, _ in reader.read(table_pieces(data.test)))
-        test = Block.join([labelled_block(plan.encoder, plan.target, batch)[0] for batch in batches])
+        test = Block.join([labelled_rows(plan.encoder, plan.target, batch).whole() for batch in batches])
         began, seconds = time.perf_counter(), 0.0
         problem = Problem(
             settings, plan.encoder, plan.target, Decision(), rows.training, rows.validation

@@ -15,7 +15,7 @@ from nncore.features.split import Split
 from nncore.features.tally import Tally
 from nncore.features.target import Target
 from nncore.network.decision import Decision
-from nncore.network.propagation import forward, log_hypothesis, tile_rows
+from nncore.network.propagation import log_hypothesis
 from nncore.network.theta import Array, Network
 
 
@@ -46,8 +46,7 @@ class Model:
 
     def score(self, columns: Columns, *, raw: bool = False) -> Scored:
         rows = self.encoder.encode(columns)
-        tiles = [forward(self.network, tile)[-1] for tile in rows.tiles(tile_rows(self.network))]
-        z = np.concatenate(tiles) if tiles else np.empty((0, self.target.units), self.encoder.dtype)
+        z = rows.logits(self.network)
         probabilities = self.decision.probabilities(self.network, z)
         chosen = self.decision.choose(probabilities)
         tally = replace(rows.tally, predictions=self.decision.spread(probabilities, chosen))

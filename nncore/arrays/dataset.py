@@ -17,6 +17,10 @@ R = TypeVar("R")
 LEG_ROWS, MOST_LANES, LANE_STATE_BYTES = 14_000, 16, 32 * 2**20
 
 
+def _as_it_is(block: Block) -> Block:
+    return block
+
+
 @dataclass(frozen=True, eq=False)
 class Dataset:
     engine: Engine
@@ -24,19 +28,25 @@ class Dataset:
     chunks: Sequence[Any]
     rows: int
     m: float
+    #: What is done to a chunk each time that it is used.
+    finish: Callable[[Block], Block] = _as_it_is
 
     def total(self, function: Callable[[Block], R]) -> R:
         """The sum of function(block) over all blocks, in a fixed order."""
-        return self.engine.total(function, self.chunks)
+        return self.engine.total(partial(_finished, self.finish, function), self.chunks)
 
     def first(self, function: Callable[[Block], R]) -> R:
         """function(block) for one block, which is a fair sample where the rows are shuffled."""
-        return self.engine.map(function, self.chunks[:1])[0]
+        return self.engine.map(partial(_finished, self.finish, function), self.chunks[:1])[0]
 
     def map(self, function: Callable[[Block], Block]) -> Self:
-        graph = Graph()
-        blocks = graph.each("block", partial(_shelved, function, self.engine.shelf()), self.chunks)
-        return replace(self, chunks=self.engine.run(graph, [], blocks)[1])
+        graph, shelved = Graph(), partial(_shelved, function, self.engine.shelf())
+        blocks = graph.each("block", partial(_finished, self.finish, shelved), self.chunks)
+        return replace(self, chunks=self.engine.run(graph, [], blocks)[1], finish=_as_it_is)
+
+    def held(self) -> Self:
+        """The same rows, with their chunks finished once and for all."""
+        return self.map(_as_it_is)
 
     @property
     def _lanes(self) -> int:
@@ -61,16 +71,19 @@ class Dataset:
         ]
         lanes = self._lanes if sum(array.nbytes for array in state.values()) < LANE_STATE_BYTES else 1
         graph = Graph()
-        function, ends = graph.shared(update), [graph.shared(state)] * lanes
+        function, ends = graph.shared(partial(_advance, self.finish, update)), [graph.shared(state)] * lanes
         for turn, chunk in enumerate(order.tolist()):
             copy = turn < lanes or self.engine.may_repeat
             place = (turn // lanes) / -(-len(order) // lanes), 1 / -(-len(order) // lanes)
-            arguments = function, ends[turn % lanes], self.chunks[chunk], [seed, epoch, chunk], place, copy
-            ends[turn % lanes] = graph.call("sweep", _advance, *arguments)
-        result: State = self.engine.run(graph, [graph.call("mean", _mean, *ends) if lanes > 1 else ends[0]])[
-            0
-        ][0]
+            arguments = ends[turn % lanes], self.chunks[chunk], [seed, epoch, chunk], place, copy
+            ends[turn % lanes] = graph.call("sweep", function, *arguments)
+        mean = graph.call("mean", _mean, *ends) if lanes > 1 else ends[0]
+        result: State = self.engine.run(graph, [mean])[0][0]
         return result
+
+
+def _finished(finish: Callable[[Block], Block], function: Callable[[Block], R], block: Block) -> R:
+    return function(finish(block))
 
 
 def _shelved(function: Callable[[Block], Block], shelf: Shelf, block: Block) -> Any:
@@ -79,11 +92,17 @@ def _shelved(function: Callable[[Block], Block], shelf: Shelf, block: Block) -> 
 
 
 def _advance(
-    update: Update, state: State, block: Block, seed: list[int], place: tuple[float, float], copy: bool
+    finish: Callable[[Block], Block],
+    update: Update,
+    state: State,
+    block: Block,
+    seed: list[int],
+    place: tuple[float, float],
+    copy: bool,
 ) -> State:
     own = {name: array.copy() for name, array in state.items()} if copy else state
     if len(block):
-        update(own, block, np.random.default_rng(seed), place)
+        update(own, finish(block), np.random.default_rng(seed), place)
     return own
 
 

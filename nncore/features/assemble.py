@@ -1,10 +1,12 @@
 """Knots and codes as compressed rows."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from nncore.compiled import compiled
+from nncore.network.block import Block
 from nncore.network.lanes import at_least, at_most, load, reaches, store
 from nncore.network.sparse import Sparse
 from nncore.network.theta import Array
@@ -24,15 +26,17 @@ class Knots(NamedTuple):
     places: Array
     slopes: Array
 
-
-def assemble(dense: Array, knots: Knots, codes: Array, firsts: Array) -> Sparse:
-    """Two inputs for each column with knots, and one for each row of `codes`, whose inputs begin at `firsts`."""
-    each = 2 * len(knots.column) + len(codes)
-    index, value = np.empty((len(dense), each), np.int32), np.empty((len(dense), each), dense.dtype)
-    if len(knots.column):
-        _fill_knots(dense, *knots, index, value)
-    _fill_codes(codes, firsts, index, value)
-    return Sparse(np.arange(0, index.size + 1, each), index.reshape(-1), value.reshape(-1))
+    def added_to(self, block: Block) -> Block:
+        """The rows with two more sparse inputs for each column that has knots."""
+        each, rest = 2 * len(self.column), block.sparse
+        if not each:
+            return block
+        start = np.arange(len(block) + 1) * each + (0 if rest is None else rest.start - rest.start[0])
+        index, value = np.empty(start[-1], np.int32), np.empty(start[-1], block.dense.dtype)
+        _fill_knots(block.dense, *self, start, index, value)
+        if rest is not None:
+            _append(rest.start, rest.index, rest.value, start[:-1] + each, index, value)
+        return replace(block, sparse=Sparse(start, index, value))
 
 
 @compiled
@@ -43,6 +47,7 @@ def _fill_knots(
     size: Array,
     places: Array,
     slopes: Array,
+    start: Array,
     index: Array,
     value: Array,
 ) -> None:
@@ -63,18 +68,25 @@ def _fill_knots(
             for i in range(rows):
                 at = np.uint32(np.int32(below[i]))
                 share = at_most(at_least((x[i] - places[c, at]) * slopes[c, at], zero), one)
-                index[top + i, 2 * c], index[top + i, 2 * c + 1] = knot + at, knot + at + 1
-                value[top + i, 2 * c], value[top + i, 2 * c + 1] = one - share, share
+                left, right = np.uint64(start[top + i] + 2 * c), np.uint64(start[top + i] + 2 * c + 1)
+                index[left], index[right] = knot + at, knot + at + 1
+                value[left], value[right] = one - share, share
+
+
+def coded(codes: list[Array], firsts: list[int], dtype: str) -> Sparse:
+    """One input in each row for each vector of codes, whose code 0 stands for input `firsts`."""
+    shape = len(codes[0]), len(codes)
+    index, value = np.empty(shape, np.int32), np.empty(shape, dtype)
+    _fill_codes(np.array(codes, np.int32), np.array(firsts, np.int32), index, value)
+    return Sparse(np.arange(0, index.size + 1, len(codes)), index.reshape(-1), value.reshape(-1))
 
 
 @compiled
 def _fill_codes(codes: Array, firsts: Array, index: Array, value: Array) -> None:
     for top in range(np.uint64(0), np.uint64(len(index)), np.uint64(STRIP)):
         for c in range(len(codes)):
-            place, first = np.uint64(index.shape[1] - len(codes) + c), firsts[c]
             for i in range(top, np.uint64(min(top + STRIP, len(index)))):
-                code = codes[c, i]
-                index[i, place], value[i, place] = first + max(code, 0), np.int32(code >= 0)
+                index[i, c], value[i, c] = firsts[c] + max(codes[c, i], 0), np.int32(codes[c, i] >= 0)
 
 
 def side_by_side(parts: list[Sparse], rows: int) -> Sparse:
@@ -92,6 +104,7 @@ def side_by_side(parts: list[Sparse], rows: int) -> Sparse:
 @compiled
 def _append(start: Array, index: Array, value: Array, at: Array, to_index: Array, to_value: Array) -> None:
     for i in range(len(at)):
-        for k in range(start[i], start[i + 1]):
-            to_index[at[i]], to_value[at[i]] = index[k], value[k]
-            at[i] += 1
+        source, to = np.uint64(start[i]), np.uint64(at[i])
+        for k in range(np.uint64(start[i + 1] - start[i])):
+            to_index[to + k], to_value[to + k] = index[source + k], value[source + k]
+        at[i] += start[i + 1] - start[i]

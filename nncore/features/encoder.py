@@ -1,6 +1,6 @@
 """The one encoder: Arrow columns, matched by name, to Blocks."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, Self
@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from nncore.errors import MAX_FEATURES, UserError
-from nncore.features.assemble import Knots, assemble, side_by_side
+from nncore.features.assemble import Knots, coded, side_by_side
 from nncore.features.categories import FIRST_VALUE, Categories
 from nncore.features.columns import Columns, Want
 from nncore.features.dates import Dates
@@ -19,8 +19,8 @@ from nncore.features.profile import Profile
 from nncore.features.tally import Tally
 from nncore.features.text import Words
 from nncore.network.block import Block
-from nncore.network.sparse import Sparse
-from nncore.network.theta import Array
+from nncore.network.propagation import logits
+from nncore.network.theta import Array, Network
 
 FEATURES: dict[str, type[Feature]] = {
     "number": Numbers,
@@ -38,25 +38,15 @@ MOST_KNOTS, ALL_KNOTS, ROWS_PER_KNOT = 48, 240, 100
 class Rows:
     """A batch, encoded but for its knots, which take more room and are worked out a few rows at a time."""
 
-    dense: Array
+    compact: Block
     knots: Knots
-    #: One row for each vector of codes, and the number of the sparse input that its code 0 stands for.
-    codes: Array
-    firsts: Array
-    lists: list[Sparse]
     tally: Tally
 
-    def block(self, rows: slice) -> Block:
-        dense, parts = self.dense[rows], [part[rows] for part in self.lists]
-        if len(self.knots.column) or len(self.codes):
-            parts.insert(0, assemble(dense, self.knots, self.codes[:, rows], self.firsts))
-        return Block(dense, side_by_side(parts, len(dense)) if parts else None)
-
-    def tiles(self, rows: int) -> Iterator[Block]:
-        return (self.block(slice(start, start + rows)) for start in range(0, len(self.dense), rows))
+    def logits(self, network: Network) -> Array:
+        return logits(network, self.compact, self.knots.added_to)
 
     def whole(self) -> Block:
-        return self.block(slice(0, len(self.dense)))
+        return self.knots.added_to(self.compact)
 
 
 @dataclass(frozen=True, eq=False)
@@ -165,8 +155,10 @@ class Encoder:
             firsts += [sparse.start] * len(encoded.codes)
             if (part := encoded.rows) is not None:
                 lists.append(replace(part, index=part.index + sparse.start) if sparse.start else part)
-        stacked = np.array(codes, np.int32).reshape(len(codes), rows)
-        return Rows(dense, self.knots, stacked, np.array(firsts, np.int32), lists, Tally(rows, counts))
+        parts = [coded(codes, firsts, self.dtype), *lists] if codes else lists
+        return Rows(
+            Block(dense, side_by_side(parts, rows) if parts else None), self.knots, Tally(rows, counts)
+        )
 
     def describe(self) -> dict[str, Any]:
         features = [{field.name: getattr(f, field.name) for field in fields(f)} for f in self.features]

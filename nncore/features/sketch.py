@@ -1,4 +1,4 @@
-"""A mergeable summary of numbers: exact moments, and a few hundred points that stand for the distribution."""
+"""A mergeable summary of numbers: exact counts, mean and range, and a few hundred points that stand for the distribution."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -18,8 +18,6 @@ class Sketch:
     present: Array
     missing: Array
     mean: Array
-    #: Σ w (x − mean)².
-    scatter: Array
     low: Array
     high: Array
     #: width × points, ascending, padded with NaN. While a column has few values, they are all here.
@@ -38,11 +36,12 @@ class Sketch:
         sample = np.array(x[rows].T, np.float64, order="C")
         mass = np.broadcast_to(w[rows] * (w.sum() / w[rows].sum()), sample.shape)
         points, mass, distinct = _thinned(sample, mass, ordered_together=weights is not None)
-        return cls(*_moments(x, w), points, mass, distinct < sample.shape[1])
-
-    @property
-    def variance(self) -> Array:
-        return np.asarray(self.scatter / np.where(self.present > 0, self.present, 1))
+        return cls(
+            *_totals(x, w, np.nan_to_num(quantile(points, mass, 0.5))),
+            points,
+            mass,
+            distinct < sample.shape[1],
+        )
 
     def quantile(self, q: float) -> float:
         """Of the first column; 0 if it has no values."""
@@ -51,12 +50,10 @@ class Sketch:
     def __add__(self, other: Self) -> Self:
         present = self.present + other.present
         share = other.present / np.where(present > 0, present, 1)
-        gap = other.mean - self.mean
         return type(self)(
             present,
             self.missing + other.missing,
-            self.mean + gap * share,
-            self.scatter + other.scatter + gap * gap * self.present * share,
+            self.mean + (other.mean - self.mean) * share,
             np.minimum(self.low, other.low),
             np.maximum(self.high, other.high),
             *_thinned(np.hstack([self.points, other.points]), np.hstack([self.mass, other.mass]))[:2],
@@ -111,16 +108,13 @@ def _thin(points: Array, mass: Array, kept: Array, kept_mass: Array, distinct: A
             first, runs = last + 1, runs + 1
 
 
-def _moments(x: Array, w: Array) -> tuple[Array, Array, Array, Array, Array, Array]:
-    present, missing, total, scatter, zero = np.zeros((5, x.shape[1]))
+def _totals(x: Array, w: Array, about: Array) -> tuple[Array, Array, Array, Array, Array]:
+    """The sum is taken `about` the median, so that small differences between large numbers survive."""
+    present, missing, total = np.zeros((3, x.shape[1]))
     low, high = np.full(x.shape[1], np.inf), np.full(x.shape[1], -np.inf)
-    _sweep(x, w, zero, present, missing, total, scatter, low, high)
-    # The second pass is about the mean, so that small differences between large numbers survive.
-    about = np.where(low == high, low, total / np.where(present > 0, present, 1))
-    again = np.zeros((4, x.shape[1]))
-    _sweep(x, w, about, again[0], again[1], again[2], again[3], low, high)
-    error = again[2] / np.where(present > 0, present, 1)
-    return present, missing, about + error, np.maximum(again[3] - error * again[2], 0), low, high
+    _sweep(x, w, about, present, missing, total, low, high)
+    mean = np.where(low == high, low, about + total / np.where(present > 0, present, 1))
+    return present, missing, mean, low, high
 
 
 @vectorised
@@ -131,7 +125,6 @@ def _sweep(
     present: Array,
     missing: Array,
     total: Array,
-    squares: Array,
     low: Array,
     high: Array,
 ) -> None:
@@ -143,6 +136,5 @@ def _sweep(
             present[j] += w[i] if there else 0.0
             missing[j] += 0.0 if there else w[i]
             total[j] += w[i] * gap
-            squares[j] += w[i] * gap * gap
             low[j] = value if value < low[j] else low[j]
             high[j] = value if value > high[j] else high[j]

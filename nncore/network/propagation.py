@@ -1,5 +1,7 @@
 """Forward and back propagation over one tile of rows. A row is an example, so Θa is written a Θᵀ."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from nncore.compiled import compiled
@@ -52,9 +54,9 @@ def _layer(
         units.activate(z, kind)
 
 
-def logits(network: Network, x: Block) -> Array:
-    """z⁽ᴸ⁾ for any number of rows."""
-    tiles = [forward(network, tile)[-1] for tile in x.tiles(tile_rows(network))]
+def logits(network: Network, x: Block, finish: Callable[[Block], Block] = lambda tile: tile) -> Array:
+    """z⁽ᴸ⁾ for any number of rows. `finish` may add inputs to each tile that all the rows have no room for."""
+    tiles = [forward(network, finish(tile))[-1] for tile in x.tiles(tile_rows(network))]
     return np.concatenate(tiles) if tiles else np.empty((0, network.sizes[-1]), network.flat.dtype)
 
 

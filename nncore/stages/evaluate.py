@@ -12,7 +12,7 @@ from nncore.model import Model
 from nncore.spec import Pipeline
 from nncore.stages.labelled import Bundle, Reader, Skipped, bundled, pieces_of
 from nncore.stages.metrics import Outcomes
-from nncore.stages.prepare import labelled_block
+from nncore.stages.prepare import labelled_rows
 from nncore.stages.run import Noting, Run
 from nncore.store.registry import Registry
 
@@ -86,6 +86,9 @@ def _evaluated(model: Model, reader: Reader, pieces: list[Bundle], engine: Engin
 def _piece(model: Model, reader: Reader, pieces: Bundle) -> Evaluated:
     total = Evaluated(Skipped())
     for batch, skipped in reader.read(pieces):
-        block = labelled_block(model.encoder, model.target, batch)[0] if batch.rows else None
-        total += Evaluated(skipped, Outcomes.of(model.network, model.decision, block) if block else None)
+        total += Evaluated(skipped)
+        if batch.rows:
+            rows = labelled_rows(model.encoder, model.target, batch)
+            outcomes = Outcomes.of(model.network, model.decision, rows.compact, rows.logits(model.network))
+            total += Evaluated(Skipped(), outcomes)
     return total

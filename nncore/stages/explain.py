@@ -21,7 +21,7 @@ from nncore.spec import Train
 from nncore.stages import calibrate
 from nncore.stages.labelled import Bundle, Labelled, Reader
 from nncore.stages.method import Problem
-from nncore.stages.prepare import labelled_block
+from nncore.stages.prepare import labelled_rows
 
 SHARES = (0.05, 0.1, 0.2, 0.4, 0.7, 1.0)
 
@@ -66,10 +66,8 @@ def _importance(model: Model, batches: list[Labelled]) -> list[dict[str, Any]]:
     batch, rng = Labelled.join([batch for batch in batches if batch.rows]), np.random.default_rng(0)
 
     def loss(changed: dict[Any, pa.Array]) -> float:
-        block, _ = labelled_block(
-            model.encoder, model.target, replace(batch, columns=batch.columns | changed)
-        )
-        return _loss(model.network, model.decision, block)
+        rows = labelled_rows(model.encoder, model.target, replace(batch, columns=batch.columns | changed))
+        return _loss(model.network, model.decision, rows.whole())
 
     base = loss({})
     rises = {
@@ -84,7 +82,7 @@ def _importance(model: Model, batches: list[Labelled]) -> list[dict[str, Any]]:
 
 def _curve(model: Model, settings: Train, batches: list[Labelled]) -> list[dict[str, Any]]:
     batch, engine = Labelled.join([batch for batch in batches if batch.rows]), Engine(budget_bytes(""))
-    block, _ = labelled_block(model.encoder, model.target, batch)
+    block = labelled_rows(model.encoder, model.target, batch).whole()
     apart = Split(tuple(model.wants), validation=0.2).sides(batch.columns, batch.rows) == VALIDATION
     if not 10 <= apart.sum() <= batch.rows - 40:
         raise UserError("A learning curve needs some 50 distinct rows or more.")

@@ -53,9 +53,10 @@ class Outcomes:
     ranks: Array
 
     @classmethod
-    def of(cls, network: Network, decision: Decision, block: Block) -> Self:
+    def of(cls, network: Network, decision: Decision, block: Block, z: Array | None = None) -> Self:
+        """`z` is z⁽ᴸ⁾ of the rows, if that is at hand."""
         assert block.labels is not None
-        z, labels = logits(network, block), block.labels
+        z, labels = logits(network, block) if z is None else z, block.labels
         w = np.ones(len(block)) if block.weights is None else block.weights.astype(np.float64)
         scores, probabilities = decision.scores(network, z), decision.probabilities(network, z)
         chosen, k = decision.choose(probabilities), probabilities.shape[1]

@@ -14,7 +14,7 @@ from nncore.arrays.shuffle import chunk_count, shuffled
 from nncore.errors import UserError, nearest
 from nncore.features.buffers import strings
 from nncore.features.columns import Want
-from nncore.features.encoder import Encoder
+from nncore.features.encoder import Encoder, Rows
 from nncore.features.hashing import row_hashes
 from nncore.features.profile import Profile
 from nncore.features.sketch import Sketch
@@ -33,6 +33,7 @@ from nncore.stages.run import Run
 HOLDOUT_SHARE = 0.05
 #: With fewer distinct rows, each is needed for training, and a share of them could judge nothing.
 DISTINCT_ROWS = 500
+HELD_BYTES = 2**27
 
 
 @dataclass(frozen=True, eq=False)
@@ -205,6 +206,11 @@ def encode(
     data.held.clear()
     if not sides[TRAINING].rows:
         raise UserError("No rows are left to train on once some are held out. Turn `validation` off.")
+    # Knots take several times the room of their numbers, so many rows get theirs afresh on each pass.
+    if len(encoder.knots.column):
+        sides = [replace(side, finish=encoder.knots.added_to) for side in sides]
+        row_bytes = data.encoded_bytes(encoder) / data.seen.profile.rows
+        sides = [side.held() if side.rows * row_bytes <= HELD_BYTES else side for side in sides]
     return Prepared(sides[TRAINING], sides[VALIDATION], sides[HOLDOUT], tally, data.reader)
 
 
@@ -213,17 +219,16 @@ def _encode(
 ) -> Iterator[tuple[Block, Array, Tally]]:
     for batch in map(fetched, batches):
         sides = split.sides(batch.columns, batch.rows)
-        block, tally = labelled_block(encoder, target, batch)
+        rows = labelled_rows(encoder, target, batch)
+        block = rows.compact
         if (gains != 1).any():
             assert block.labels is not None
             # Class weights steer training alone. The other rows judge the model on the data as it is.
             weights = np.where(sides == TRAINING, gains[block.labels], 1)
             block = block.labelled(block.labels, weights * (1 if batch.weights is None else batch.weights))
-        yield block, sides, tally
+        yield block, sides, rows.tally
 
 
-def labelled_block(encoder: Encoder, target: Target, batch: Labelled) -> tuple[Block, Tally]:
-    rows = encoder.encode(batch.columns)
-    return rows.whole().labelled(
-        target.codes(batch.columns[target.want], batch.url), batch.weights
-    ), rows.tally
+def labelled_rows(encoder: Encoder, target: Target, batch: Labelled) -> Rows:
+    rows, labels = encoder.encode(batch.columns), target.codes(batch.columns[target.want], batch.url)
+    return replace(rows, compact=rows.compact.labelled(labels, batch.weights))

@@ -64,8 +64,7 @@ def test_statistics_equal_a_float64_pass_and_small_differences_survive(values):
     parts = [Sketch.of(part[:, None], None) for part in np.split(x, [7, 1500])]
     sketch = parts[0] + parts[1] + parts[2]
     assert sketch.mean[0] == pytest.approx(x.mean(), rel=1e-14)
-    assert sketch.variance[0] == pytest.approx(x.var() if len(values) > 1 else 0, rel=1e-6, abs=0)
-    dense = encoder_of({NUMBER: pa.array(x)}).encode({NUMBER: pa.array(values)}).dense[:, 0]
+    dense = encoder_of({NUMBER: pa.array(x)}).encode({NUMBER: pa.array(values)}).compact.dense[:, 0]
     assert (np.diff(dense) > 0.5).all() if len(values) > 1 else dense[0] == 0
 
 
@@ -171,7 +170,8 @@ def test_spellings_of_one_word_are_one_category_but_codes_keep_their_case():
     column = pa.array(["Male", "Male", "MALE", "a", "A", "01", "1"]).dictionary_encode()
     encoder = encoder_of({want: column})
     assert sorted(encoder.features[0].values) == ["01", "1", "A", "Male", "a"]
-    codes = encoder.encode({want: pa.array(["male", "Male", "1.0", "1", "01"]).dictionary_encode()}).codes[0]
+    rows = encoder.encode({want: pa.array(["male", "Male", "1.0", "1", "01"]).dictionary_encode()})
+    codes = rows.whole().sparse.index
     assert codes[0] == codes[1] != codes[2] == codes[3] != codes[4]
 
 
