@@ -11,6 +11,7 @@ from nncore.arrays.engine import Engine
 from nncore.arrays.graph import Graph
 from nncore.arrays.shelf import Shelf
 from nncore.network.block import Block
+from nncore.network.theta import aligned
 from nncore.optimize.interface import State, Update
 
 R = TypeVar("R")
@@ -100,7 +101,7 @@ def _advance(
     place: tuple[float, float],
     copy: bool,
 ) -> State:
-    own = {name: array.copy() for name, array in state.items()} if copy else state
+    own = {name: aligned(array) for name, array in state.items()} if copy else state
     if len(block):
         update(own, finish(block), np.random.default_rng(seed), place)
     return own

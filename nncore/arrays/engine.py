@@ -10,7 +10,7 @@ import dask.local
 from dask.task_spec import TaskRef
 
 from nncore.arrays.graph import Graph
-from nncore.arrays.machine import BASE_BYTES, THREAD_BYTES, budget_bytes, serial_blas, thread_count
+from nncore.arrays.machine import BASE_BYTES, THREAD_BYTES, budget_bytes, computing, thread_count
 from nncore.arrays.shelf import Room, Shelf
 from nncore.errors import UserError
 
@@ -136,7 +136,7 @@ def engine_for(memory: str = "", scheduler: str = "") -> Iterator[Engine]:
     else:
         engine = Engine(budget_bytes(memory))
     try:
-        with serial_blas():
+        with computing():
             yield engine
     finally:
         engine.close()

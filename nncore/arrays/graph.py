@@ -9,7 +9,7 @@ from uuid import uuid4
 
 from dask.task_spec import DataNode, Task, TaskRef
 
-from nncore.arrays.machine import serial_blas
+from nncore.arrays.machine import computing
 from nncore.arrays.shelf import fetched
 
 FAN_IN = 4
@@ -49,7 +49,7 @@ class Graph:
 
 
 def _call(function: Callable[..., Any], *arguments: Any) -> Any:
-    with serial_blas():
+    with computing():
         return function(*map(fetched, arguments))
 
 

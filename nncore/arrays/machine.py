@@ -1,5 +1,8 @@
 """The cores and memory that this process may use."""
 
+import ctypes
+import os
+import platform
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -58,18 +61,33 @@ def _set_threads(counts: list[int]) -> None:
         let_go(force=True)
 
 
+def _keep_freed_memory(keep: bool) -> None:
+    """Dask starts its workers with glibc told to hand all freed memory back, so that each tile faults it in anew.
+
+    That doubles the time. For as long as a task runs, this sets the limits that glibc would have reached by itself.
+    """
+    if (given := os.getenv("MALLOC_TRIM_THRESHOLD_", "")).isdigit() and platform.libc_ver()[0] == "glibc":
+        trim, mmap, mallopt = -1, -3, ctypes.CDLL(None).mallopt
+        mallopt(trim, max(2**26 * keep, min(int(given), 2**31 - 1)))
+        mallopt(mmap, 2**25 if keep else 2**17)
+
+
 _lock = threading.Lock()
 _holders = 0
 _before: list[int] = []
 
 
 @contextmanager
-def serial_blas() -> Iterator[None]:
-    """One BLAS thread for as long as any task runs: the chunks fill the cores, and sums keep their order."""
+def computing() -> Iterator[None]:
+    """The process as it should be while any task runs.
+
+    BLAS gets one thread: the chunks fill the cores, and sums keep their order.
+    """
     global _holders, _before
     with _lock:
         if not _holders:
             _before = [library.num_threads for library in _libraries()]
+            _keep_freed_memory(True)
         _holders += 1
         _set_threads([1] * len(_before))  # by every holder, as some builds keep a limit for each thread
     try:
@@ -79,3 +97,4 @@ def serial_blas() -> Iterator[None]:
             _holders -= 1
             if not _holders:
                 _set_threads(_before)
+                _keep_freed_memory(False)

@@ -1,4 +1,4 @@
-"""A mergeable summary of numbers: exact counts, mean and range, and a few hundred points that stand for the distribution."""
+"""A mergeable summary of numbers: exact counts, mean and range, and a few hundred points for the distribution."""
 
 from dataclasses import dataclass
 from typing import Self

@@ -9,7 +9,7 @@ from nncore.network import units
 from nncore.network.block import Block
 from nncore.network.product import STRIP, add_matrix_product, is_narrow
 from nncore.network.sparse import add_product, add_transposed_product
-from nncore.network.theta import Array, Network
+from nncore.network.theta import Array, Network, aligned_zeros
 
 TILE_VALUES = 2**19
 
@@ -114,7 +114,12 @@ def accumulate(sums: list[Array], x: Block, layers: list[Array], deltas: list[Ar
             total[0] += np.ones(len(x), delta.dtype) @ delta
             total[1 : 1 + a.shape[1]] += a.T @ delta
     if (s := x.sparse) is not None and len(rest := sums[0][1 + x.dense.shape[1] :]):
-        add_transposed_product(rest, s.start, s.index, s.value, deltas[0].astype(rest.dtype, copy=False))
+        # Many rows over few inputs are summed in their own precision first, which takes half the time.
+        apart = rest.dtype != deltas[0].dtype and len(rest) <= len(x)
+        part = aligned_zeros(rest.size, deltas[0].dtype).reshape(rest.shape) if apart else rest
+        add_transposed_product(part, s.start, s.index, s.value, deltas[0].astype(part.dtype, copy=False))
+        if apart:
+            rest += part
 
 
 @compiled

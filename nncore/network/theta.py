@@ -45,7 +45,7 @@ class Network:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The cached views would travel as copies.
-        return type(self), (self.sizes, self.flat, self.activation, self.output)
+        return _arrived, (self.sizes, self.flat, self.activation, self.output)
 
     @classmethod
     def zeros(
@@ -55,9 +55,7 @@ class Network:
         activation: Activation = "sigmoid",
         output: Output = "sigmoid",
     ) -> Self:
-        # Θ starts on a cache line, so that no load of a column of Θ⁽¹⁾ straddles two.
-        room = np.zeros((count := count_parameters(sizes)) + 16, dtype)
-        return cls(tuple(sizes), room[-room.ctypes.data % 64 // room.itemsize :][:count], activation, output)
+        return cls(tuple(sizes), aligned_zeros(count_parameters(sizes), dtype), activation, output)
 
     @classmethod
     def of(
@@ -76,6 +74,23 @@ class Network:
         for view, theta in zip(network.thetas, matrices, strict=True):
             view[:] = theta
         return network
+
+
+def aligned_zeros(count: int, dtype: DTypeLike) -> Array:
+    """They start on a cache line, so that no load of a column of Θ⁽¹⁾ straddles two."""
+    room = np.zeros(count + 16, dtype)
+    return room[-room.ctypes.data % 64 // room.itemsize :][:count]
+
+
+def aligned(values: Array, dtype: DTypeLike | None = None) -> Array:
+    """A copy that starts on a cache line."""
+    copy = aligned_zeros(values.size, dtype or values.dtype).reshape(values.shape)
+    copy[...] = values
+    return copy
+
+
+def _arrived(sizes: tuple[int, ...], flat: Array, activation: Activation, output: Output) -> Network:
+    return Network(sizes, aligned(flat), activation, output)
 
 
 def count_parameters(sizes: Sequence[int]) -> int:

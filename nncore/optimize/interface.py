@@ -9,7 +9,7 @@ import numpy as np
 
 from nncore.network.block import Block
 from nncore.network.cost import cost, gradient, totals
-from nncore.network.theta import Array, Network
+from nncore.network.theta import Array, Network, aligned
 
 R = TypeVar("R")
 
@@ -50,7 +50,7 @@ class Objective:
 
     def __call__(self, flat: Array) -> tuple[float, Array]:
         """The cost and its gradient, from one pass."""
-        network = self.network.at(flat.astype(self.network.flat.dtype))
+        network = self.network.at(aligned(flat, self.network.flat.dtype))
         sums = self.rows.total(partial(totals, network))
         return cost(network, sums, self.lam), gradient(network, sums, self.lam)
 

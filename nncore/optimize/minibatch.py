@@ -8,7 +8,7 @@ import numpy as np
 from nncore.network.block import Block
 from nncore.network.cost import loss_and_delta
 from nncore.network.propagation import accumulate, backward, forward
-from nncore.network.theta import Array, Network
+from nncore.network.theta import Array, Network, aligned_zeros
 from nncore.optimize.interface import Objective
 
 
@@ -26,7 +26,7 @@ def propagate(network: Network, x: Block, head: int) -> tuple[float, list[Array]
     layers = forward(network, x)
     loss, delta = loss_and_delta(network, layers[-1], x)
     deltas = backward(network, layers, delta)
-    sums = [np.zeros_like(w) for w in heads(network, head)]
+    sums = [aligned_zeros(w.size, w.dtype).reshape(w.shape) for w in heads(network, head)]
     accumulate(sums, x, layers, deltas)
     return loss, sums, deltas[0]
 
