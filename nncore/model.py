@@ -15,7 +15,7 @@ from nncore.features.split import Split
 from nncore.features.tally import Tally
 from nncore.features.target import Target
 from nncore.network.decision import Decision
-from nncore.network.propagation import log_hypothesis
+from nncore.network.propagation import log_hypothesis, logits
 from nncore.network.theta import Array, Network
 
 
@@ -46,7 +46,7 @@ class Model:
 
     def score(self, columns: Columns, *, raw: bool = False) -> Scored:
         rows = self.encoder.encode(columns)
-        z = rows.logits(self.network)
+        z = logits(self.network, rows.compact, rows.knots.added_to)
         probabilities = self.decision.probabilities(self.network, z)
         chosen = self.decision.choose(probabilities)
         tally = replace(rows.tally, predictions=self.decision.spread(probabilities, chosen))

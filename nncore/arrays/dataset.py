@@ -10,16 +10,12 @@ import numpy as np
 from nncore.arrays.engine import Engine
 from nncore.arrays.graph import Graph
 from nncore.arrays.shelf import Shelf
-from nncore.network.block import Block
+from nncore.network.block import Block, Finish, as_it_is
 from nncore.network.theta import aligned
 from nncore.optimize.interface import State, Update
 
 R = TypeVar("R")
 LEG_ROWS, MOST_LANES, LANE_STATE_BYTES = 14_000, 16, 32 * 2**20
-
-
-def _as_it_is(block: Block) -> Block:
-    return block
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,8 +25,8 @@ class Dataset:
     chunks: Sequence[Any]
     rows: int
     m: float
-    #: What is done to a chunk each time that it is used.
-    finish: Callable[[Block], Block] = _as_it_is
+    #: Done to a chunk each time that it is used.
+    finish: Finish = as_it_is
 
     def total(self, function: Callable[[Block], R]) -> R:
         """The sum of function(block) over all blocks, in a fixed order."""
@@ -43,11 +39,11 @@ class Dataset:
     def map(self, function: Callable[[Block], Block]) -> Self:
         graph, shelved = Graph(), partial(_shelved, function, self.engine.shelf())
         blocks = graph.each("block", partial(_finished, self.finish, shelved), self.chunks)
-        return replace(self, chunks=self.engine.run(graph, [], blocks)[1], finish=_as_it_is)
+        return replace(self, chunks=self.engine.run(graph, [], blocks)[1], finish=as_it_is)
 
     def held(self) -> Self:
         """The same rows, with their chunks finished once and for all."""
-        return self.map(_as_it_is)
+        return self.map(as_it_is)
 
     @property
     def _lanes(self) -> int:
@@ -83,7 +79,7 @@ class Dataset:
         return result
 
 
-def _finished(finish: Callable[[Block], Block], function: Callable[[Block], R], block: Block) -> R:
+def _finished(finish: Finish, function: Callable[[Block], R], block: Block) -> R:
     return function(finish(block))
 
 
@@ -93,7 +89,7 @@ def _shelved(function: Callable[[Block], Block], shelf: Shelf, block: Block) -> 
 
 
 def _advance(
-    finish: Callable[[Block], Block],
+    finish: Finish,
     update: Update,
     state: State,
     block: Block,

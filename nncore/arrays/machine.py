@@ -62,13 +62,15 @@ def _set_threads(counts: list[int]) -> None:
 
 
 def _keep_freed_memory(keep: bool) -> None:
-    """Dask starts its workers with glibc told to hand all freed memory back, so that each tile faults it in anew.
+    """Set the limits that glibc would at last reach by itself, so that a tile reuses the pages of the last.
 
-    That doubles the time. For as long as a task runs, this sets the limits that glibc would have reached by itself.
+    Dask starts its workers with glibc told to hand all freed memory back, which doubles the time.
+    Between tasks, that holds again.
     """
-    if (given := os.getenv("MALLOC_TRIM_THRESHOLD_", "")).isdigit() and platform.libc_ver()[0] == "glibc":
+    given = os.getenv("MALLOC_TRIM_THRESHOLD_", "")
+    if platform.libc_ver()[0] == "glibc" and (keep or given.isdigit()):
         trim, mmap, mallopt = -1, -3, ctypes.CDLL(None).mallopt
-        mallopt(trim, max(2**26 * keep, min(int(given), 2**31 - 1)))
+        mallopt(trim, 2**26 if keep else min(int(given), 2**31 - 1))
         mallopt(mmap, 2**25 if keep else 2**17)
 
 

@@ -19,8 +19,7 @@ from nncore.features.profile import Profile
 from nncore.features.tally import Tally
 from nncore.features.text import Words
 from nncore.network.block import Block
-from nncore.network.propagation import logits
-from nncore.network.theta import Array, Network
+from nncore.network.theta import Array
 
 FEATURES: dict[str, type[Feature]] = {
     "number": Numbers,
@@ -41,9 +40,6 @@ class Rows:
     compact: Block
     knots: Knots
     tally: Tally
-
-    def logits(self, network: Network) -> Array:
-        return logits(network, self.compact, self.knots.added_to)
 
     def whole(self) -> Block:
         return self.knots.added_to(self.compact)

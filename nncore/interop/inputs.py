@@ -34,7 +34,7 @@ def parts(model: Model, x: Any) -> list[tuple[int, Any]]:
     total = x.shape[0]
     # For a model of dense inputs, a sparse run is made dense.
     size = x.data.nbytes + total * model.encoder.dense_width * 8 if hasattr(x, "tocsr") else x.nbytes
-    rows = min(BATCH_ROWS // 2, max(1, BATCH_BYTES // 2 * total // max(size, 1)))
+    rows = min(BATCH_ROWS // 4, max(1, BATCH_BYTES // 2 * total // max(size, 1)))
     return [(start, x[start : start + rows]) for start in range(0, max(total, 1), rows)]
 
 

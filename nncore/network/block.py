@@ -1,6 +1,6 @@
 """Some rows, encoded."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -69,3 +69,11 @@ class Block:
             np.concatenate(labels) if labels else None,
             np.concatenate(weights) if weights else None,
         )
+
+
+Finish = Callable[[Block], Block]
+"""Adds the inputs that are worked out for a few rows at a time, as all the rows have no room for them."""
+
+
+def as_it_is(block: Block) -> Block:
+    return block

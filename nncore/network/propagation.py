@@ -1,17 +1,21 @@
 """Forward and back propagation over one tile of rows. A row is an example, so Θa is written a Θᵀ."""
 
 from collections.abc import Callable
+from functools import reduce
+from operator import add
+from typing import TypeVar
 
 import numpy as np
 
 from nncore.compiled import compiled
 from nncore.network import units
-from nncore.network.block import Block
+from nncore.network.block import Block, Finish, as_it_is
 from nncore.network.product import STRIP, add_matrix_product, is_narrow
 from nncore.network.sparse import add_product, add_transposed_product
 from nncore.network.theta import Array, Network, aligned_zeros
 
-TILE_VALUES = 2**19
+R = TypeVar("R")
+TILE_VALUES, OUTPUT_VALUES = 2**19, 2**20
 
 
 def tile_rows(network: Network) -> int:
@@ -54,10 +58,16 @@ def _layer(
         units.activate(z, kind)
 
 
-def logits(network: Network, x: Block, finish: Callable[[Block], Block] = lambda tile: tile) -> Array:
-    """z⁽ᴸ⁾ for any number of rows. `finish` may add inputs to each tile that all the rows have no room for."""
+def logits(network: Network, x: Block, finish: Finish = as_it_is) -> Array:
+    """z⁽ᴸ⁾ for any number of rows."""
     tiles = [forward(network, finish(tile))[-1] for tile in x.tiles(tile_rows(network))]
     return np.concatenate(tiles) if tiles else np.empty((0, network.sizes[-1]), network.flat.dtype)
+
+
+def summed(network: Network, x: Block, function: Callable[[Block, Array], R], finish: Finish = as_it_is) -> R:
+    """The sum of function(rows, their z⁽ᴸ⁾) over parts of x, so that many classes take bounded memory."""
+    parts = list(x.tiles(max(512, OUTPUT_VALUES // network.sizes[-1]))) or [x]
+    return reduce(add, (function(part, logits(network, part, finish)) for part in parts))
 
 
 def log_hypothesis(network: Network, z: Array) -> Array:

@@ -78,7 +78,7 @@ class Network:
 
 def aligned_zeros(count: int, dtype: DTypeLike) -> Array:
     """They start on a cache line, so that no load of a column of Θ⁽¹⁾ straddles two."""
-    room = np.zeros(count + 16, dtype)
+    room = np.zeros(count + 64, dtype)
     return room[-room.ctypes.data % 64 // room.itemsize :][:count]
 
 

@@ -16,7 +16,7 @@ from nncore.sources.files import File, Incomplete
 from nncore.sources.piece import BATCH_BYTES, BATCH_ROWS, Asked, Chunk, Piece
 
 #: Row groups are joined until a piece has this many rows, or this many bytes before compression.
-PIECE_ROWS = 2 * BATCH_ROWS
+PIECE_ROWS = BATCH_ROWS
 PIECE_BYTES = 32 * 2**20
 LARGE_GROUP_ROWS = 16_384
 

@@ -18,7 +18,7 @@ from nncore.sources.files import File
 from nncore.sources.spelling import MARKS
 from nncore.spec import Reading
 
-BATCH_ROWS = 131_072
+BATCH_ROWS = 262_144
 BATCH_BYTES = 32 * 2**20
 
 

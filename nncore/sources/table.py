@@ -24,7 +24,7 @@ class TablePiece(Piece):
 
     def _slices(self) -> Iterator[tuple[int, pa.Table]]:
         total = self.table.num_rows
-        rows = min(BATCH_ROWS, max(1, BATCH_BYTES * total // max(1, self.table.nbytes)))
+        rows = min(BATCH_ROWS // 2, max(1, BATCH_BYTES * total // max(1, self.table.nbytes)))
         return ((start, self.table.slice(start, rows)) for start in range(0, total, rows))
 
     def split(self) -> Sequence[Piece]:

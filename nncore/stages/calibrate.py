@@ -10,7 +10,7 @@ from nncore.arrays.dataset import Dataset
 from nncore.features.target import Target
 from nncore.network.block import Block
 from nncore.network.decision import Decision
-from nncore.network.propagation import logits
+from nncore.network.propagation import summed
 from nncore.network.theta import Array, Network
 from nncore.stages.metrics import Outcomes, bin_edges, row_losses, weighted_sum
 
@@ -31,11 +31,14 @@ def uncalibrated(target: Target, gains: Array) -> Decision:
 
 def losses(network: Network, decisions: list[Decision], block: Block) -> Array:
     """The summed log loss of a block under each decision."""
-    assert block.labels is not None
-    z = logits(network, block)
-    return np.array(
-        [weighted_sum(row_losses(d, d.scores(network, z), block.labels), block) for d in decisions]
-    )
+
+    def each(rows: Block, z: Array) -> Array:
+        assert rows.labels is not None
+        return np.array(
+            [weighted_sum(row_losses(d, d.scores(network, z), rows.labels), rows) for d in decisions]
+        )
+
+    return summed(network, block, each)
 
 
 def _tempered(decision: Decision, slope: float, tilt: float = 1.0) -> Decision:
@@ -73,8 +76,10 @@ def _levelled(rows: Dataset, decision: Decision, network: Network, prior: Array)
 
 
 def _expected(network: Network, decision: Decision, block: Block) -> Array:
-    probabilities = decision.probabilities(network, logits(network, block))
-    return np.array([weighted_sum(column, block) for column in probabilities.T])
+    def each(rows: Block, z: Array) -> Array:
+        return np.array([weighted_sum(column, rows) for column in decision.probabilities(network, z).T])
+
+    return summed(network, block, each)
 
 
 def with_threshold(rows: Dataset, decision: Decision, network: Network, threshold: float | str) -> Decision:

@@ -17,7 +17,7 @@ from nncore.features.target import Target
 from nncore.model import Model
 from nncore.network.block import Block
 from nncore.network.decision import Decision
-from nncore.network.propagation import logits
+from nncore.network.propagation import summed
 from nncore.network.theta import Array, Network, count_parameters
 from nncore.spec import Train
 from nncore.stages import calibrate, warm
@@ -171,5 +171,8 @@ def fit(
 
 
 def _spread(network: Network, decision: Decision, block: Block) -> Array:
-    probabilities = decision.probabilities(network, logits(network, block))
-    return decision.spread(probabilities, decision.choose(probabilities))
+    def counts(_: Block, z: Array) -> Array:
+        probabilities = decision.probabilities(network, z)
+        return decision.spread(probabilities, decision.choose(probabilities))
+
+    return summed(network, block, counts)

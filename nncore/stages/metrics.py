@@ -1,15 +1,16 @@
 """Metrics as sums over chunks."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
 from nncore.network import units
-from nncore.network.block import Block
+from nncore.network.block import Block, Finish, as_it_is
 from nncore.network.cost import Totals, cost, loss_and_delta
 from nncore.network.decision import Decision
-from nncore.network.propagation import logits
+from nncore.network.propagation import summed
 from nncore.network.targets import one_hot
 from nncore.network.theta import Array, Network
 
@@ -53,10 +54,13 @@ class Outcomes:
     ranks: Array
 
     @classmethod
-    def of(cls, network: Network, decision: Decision, block: Block, z: Array | None = None) -> Self:
-        """`z` is z⁽ᴸ⁾ of the rows, if that is at hand."""
+    def of(cls, network: Network, decision: Decision, block: Block, finish: Finish = as_it_is) -> Self:
+        return summed(network, block, partial(cls._of, network, decision), finish)
+
+    @classmethod
+    def _of(cls, network: Network, decision: Decision, block: Block, z: Array) -> Self:
         assert block.labels is not None
-        z, labels = logits(network, block) if z is None else z, block.labels
+        labels = block.labels
         w = np.ones(len(block)) if block.weights is None else block.weights.astype(np.float64)
         scores, probabilities = decision.scores(network, z), decision.probabilities(network, z)
         chosen, k = decision.choose(probabilities), probabilities.shape[1]

@@ -16,7 +16,7 @@ from nncore.network.block import Block
 from nncore.network.cost import cost, gradient, numerical_gradient, totals
 from nncore.network.decision import Decision
 from nncore.network.product import add_matrix_product
-from nncore.network.theta import Network
+from nncore.network.theta import Network, aligned
 from samples import random_network
 
 shapes = st.tuples(st.lists(st.integers(1, 5), min_size=1, max_size=4), st.sampled_from([1, 3, 4])).map(
@@ -160,6 +160,12 @@ def test_narrow_and_wide_layers_follow_the_formulas_over_many_strips(sizes):
     for theta, a, own in zip(network.thetas[::-1], layers[-2::-1], found[::-1], strict=True):
         np.testing.assert_allclose(own, delta.T @ np.c_[np.ones(len(x)), a] / len(x), atol=1e-12)
         delta = delta @ theta[:, 1:] * a * (1 - a)
+
+
+@given(st.integers(0, 40), st.sampled_from([bool, np.float32, np.float64]))
+def test_an_aligned_copy_is_equal_and_starts_on_a_cache_line(rows, dtype):
+    values = np.arange(3 * rows + 3).reshape(-1, 3).astype(dtype)
+    assert np.array_equal(copy := aligned(values), values) and copy.ctypes.data % 64 == 0
 
 
 def test_probabilities_are_normalised_in_logs():

@@ -1,7 +1,11 @@
 """Threads, the disk and a real cluster give the same results."""
 
 import os
+import platform
 import signal
+import subprocess
+import sys
+import tracemalloc
 
 import dask
 import dask.array as da
@@ -17,9 +21,12 @@ from nncore.arrays.engine import engine_for
 from nncore.arrays.shelf import Shelved, fetched
 from nncore.errors import UserError
 from nncore.network import cost
+from nncore.network.block import Block
+from nncore.network.decision import Decision
+from nncore.stages.metrics import Outcomes
 from nncore.stages.run import Run
 from nncore.store.registry import Registry
-from samples import accuracy, blobs, evaluate_job, fitted, score_job, train_job, write
+from samples import accuracy, blobs, evaluate_job, fitted, random_network, score_job, train_job, write
 
 
 def blas_threads(_):
@@ -50,6 +57,47 @@ def test_streaming_from_disk_gives_the_same_theta_and_leaves_nothing(tmp_path, m
     assert np.array_equal(streamed.model.network.flat, fitted(columns, steps=2).model.network.flat)
 
 
+@pytest.mark.parametrize("optimizer", ["auto", "lbfgs", "adam"])
+def test_knots_that_are_worked_out_on_each_pass_give_the_same_theta(monkeypatch, optimizer):
+    columns = blobs(3000, spread=3) | {"c": ["a", "b", None] * 1000}
+    held = fitted(columns, steps=2, optimizer=optimizer)
+    monkeypatch.setattr("nncore.stages.prepare.HELD_BYTES", 0)
+    afresh = fitted(columns, steps=2, optimizer=optimizer)
+    assert 3 * afresh.rows.training.chunks[0].sparse.nbytes < held.rows.training.chunks[0].sparse.nbytes
+    assert np.array_equal(held.model.network.flat, afresh.model.network.flat)
+
+
+def test_the_metrics_of_many_classes_take_less_memory_than_their_outputs():
+    rows, network = 60_000, random_network((2, 500), dtype=np.float32)
+    x = np.random.default_rng(0).normal(size=(rows, 2)).astype(np.float32)
+    block = Block(x).labelled(np.arange(rows) % 500)
+    Outcomes.of(network, Decision(), block[0:10])
+    tracemalloc.start()
+    outcomes = Outcomes.of(network, Decision(), block)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 4 * rows * 500
+    assert outcomes.rows == rows and outcomes.loss == pytest.approx(cost.totals(network, block).loss)
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="It is glibc's setting.")
+def test_tasks_reuse_their_pages_where_dask_has_told_malloc_not_to():
+    script = """
+import resource, numpy as np
+from nncore.arrays.machine import computing
+def faults():
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+    for _ in range(50):
+        np.ones(2**18)
+    return resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
+before = faults()
+with computing():
+    print(before / (1 + faults()))
+"""
+    environment = os.environ | {"MALLOC_TRIM_THRESHOLD_": "65536"}
+    assert float(subprocess.check_output([sys.executable, "-c", script], env=environment)) > 10
+
+
 @pytest.mark.parametrize(
     ("memory", "message"), [("lots", "not a size"), ("1MB", "at least 300MB"), ("301MB", "Raise `memory`")]
 )
@@ -60,7 +108,7 @@ def test_a_budget_that_cannot_be_kept_is_refused(memory, message):
 
 def test_many_chunks_of_sorted_rows_are_mixed_and_train_in_lanes(monkeypatch):
     monkeypatch.setattr(shuffle, "CHUNK_ROWS", 1000)
-    monkeypatch.setattr("nncore.sources.table.BATCH_ROWS", 1000)
+    monkeypatch.setattr("nncore.sources.table.BATCH_ROWS", 2000)
     columns, test = blobs(70_000, range(4), spread=2), blobs(20_000, range(4), seed=1, spread=2)
     result = fitted({name: values[columns["y"].argsort()] for name, values in columns.items()}, steps=2)
     chunks = [fetched(chunk) for chunk in result.rows.training.chunks]
