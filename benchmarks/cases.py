@@ -91,7 +91,8 @@ def table(inputs, stack):
 @case
 def table_knots(inputs, stack):
     """Score the same Parquet with the default model, whose numbers have knots"""
-    return _scoring(inputs, "table", "default", ("Polars, ONNX Runtime", "polars_onnx", "", 2))
+    ours, other = _scoring(inputs, "table", "default", ("Polars, ONNX Runtime", "polars_onnx", "", 2))
+    return [ours, _one_core(ours, check=same_scores), other]
 
 
 @case

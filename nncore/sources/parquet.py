@@ -125,9 +125,8 @@ class ParquetPiece(Piece):
                 row_bytes = max(row_bytes, first.nbytes / first.num_rows)
             rows = min(BATCH_ROWS, max(1, int(BATCH_BYTES / max(1, row_bytes))))
             for batch in parquet.iter_batches(rows, numbers, list(asked), use_threads=False):
-                yield Chunk(
-                    first_row, batch.num_rows, {name: batch.column(name) for name in asked}, finite=finite
-                )
+                columns = dict(zip(batch.schema.names, batch.columns, strict=True))
+                yield Chunk(first_row, batch.num_rows, columns, finite=finite)
                 first_row += batch.num_rows
 
 

@@ -141,7 +141,10 @@ class Scorer:
                     columns = {want: array.filter(from_numpy(good)) for want, array in columns.items()}
                 for first in range(0, len(numbers), step):
                     rows = slice(first, first + step)
-                    yield numbers[rows], {want: array[rows] for want, array in columns.items()}
+                    some = (
+                        columns if len(numbers) <= step else {w: array[rows] for w, array in columns.items()}
+                    )
+                    yield numbers[rows], some
             if draft:
                 receipt.rejects = [f"{task.stem}.jsonl"]
                 self.folder.place(draft, receipt.rejects[0])
