@@ -125,6 +125,7 @@ def _run(contender):
         return [out if part == "{out}" else part for part in command]
 
     with contender.around() as more:
+        os.sync()  # Or this run would pay for writing out what the last one left in the page cache.
         seconds, peak, said = execute(filled(contender.command + (more or [])), contender.environment)
     if contender.then:
         said |= execute(filled(contender.then))[2]
