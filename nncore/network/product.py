@@ -7,8 +7,8 @@ from nncore.network.lanes import load, store
 from nncore.network.theta import Array
 
 LANES = 16
-#: Up to this size, Θ stays in the second-level cache beside the rows.
-NARROW_VALUES = 2**14
+#: Up to this size, Θ stays in the first-level cache.
+NARROW_VALUES = 2**13
 #: Rows that go through all the steps of a layer together, while they are in the first-level cache.
 STRIP = 96
 

@@ -110,7 +110,7 @@ def randomised(network: Network, rng: np.random.Generator, spread: Array) -> Net
     `spread` is the standard deviation of the weights of the first len(spread) inputs. The others start
     at 0, so that an input that training never sees has no effect.
     """
-    fresh = network.at(np.zeros_like(network.flat))
+    fresh = network.at(aligned_zeros(len(network.flat), network.flat.dtype))
     if len(network.sizes) == 2:
         return fresh
     first, *later = fresh.weights
