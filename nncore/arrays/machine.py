@@ -19,7 +19,7 @@ from threadpoolctl import ThreadpoolController
 from nncore.errors import UserError
 
 #: The interpreter with its libraries, and a thread's batch in its several forms.
-BASE_BYTES, THREAD_BYTES = 300 * 10**6, 200 * 10**6
+BASE_BYTES, THREAD_BYTES = 300 * 10**6, 300 * 10**6
 
 
 def budget_bytes(memory: str) -> int:
