@@ -28,7 +28,8 @@ bench: $(VENV)/.bench
 test-oldest: $(VENV)/.pip
 	$(INSTALL) uv
 	$(BIN)/uv venv --quiet --clear --python $(PYTHON) .venv-oldest
-	$(BIN)/uv pip install --quiet --python .venv-oldest --resolution lowest-direct --editable '.[s3,sklearn,onnx]' --group test
+	$(BIN)/uv pip install --quiet --python .venv-oldest --resolution lowest-direct --editable '.[s3,sklearn,onnx]'
+	$(BIN)/uv pip install --quiet --python .venv-oldest --group test
 	.venv-oldest/bin/python -m pytest -n 2 --dist loadfile
 
 $(VENV)/.pip:
