@@ -29,7 +29,8 @@ test-oldest: $(VENV)/.pip
 	$(INSTALL) uv
 	$(BIN)/uv venv --quiet --clear --python $(PYTHON) .venv-oldest
 	$(BIN)/uv pip install --quiet --python .venv-oldest --resolution lowest-direct --editable '.[s3,sklearn,onnx]'
-	$(BIN)/uv pip install --quiet --python .venv-oldest --group test
+	$(BIN)/uv pip freeze --quiet --python .venv-oldest --exclude-editable > .venv-oldest/pins.txt
+	$(BIN)/uv pip install --quiet --python .venv-oldest --constraint .venv-oldest/pins.txt --group test
 	.venv-oldest/bin/python -m pytest -n 2 --dist loadfile
 
 $(VENV)/.pip:
