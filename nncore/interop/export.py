@@ -73,7 +73,7 @@ def _probe(feature: Feature, rng: np.random.Generator) -> Array:
     missing = rng.random(spread.shape) < 0.05
     if isinstance(feature, Dates):
         times: Array = (feature.first + (feature.last - feature.first) * spread).astype("datetime64[us]")
-        times[missing] = np.datetime64("NaT")
+        times[missing] = np.datetime64("NaT", "us")
         return times[:, 0]
     assert isinstance(feature, Numbers)
     x = np.where(missing, np.nan, feature.centre + spread / np.where(feature.scale, feature.scale, 1))
