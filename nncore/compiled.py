@@ -26,9 +26,8 @@ def _compile(function: F, **options: Any) -> F:
     function.__qualname__ += _stamp()
     try:
         return cast(F, numba.njit(cache=True, **options)(function))
-    except (
-        RuntimeError
-    ):  # Neither can be written, as in some containers. NUMBA_CACHE_DIR names a third place.
+    except RuntimeError:
+        # Neither can be written, as in some containers. NUMBA_CACHE_DIR names a third place.
         return cast(F, numba.njit(**options)(function))
 
 

@@ -61,6 +61,11 @@ def _set_threads(counts: list[int]) -> None:
         let_go(force=True)
 
 
+@cache
+def _mallopt() -> Any:
+    return ctypes.CDLL(None).mallopt if platform.libc_ver()[0] == "glibc" else None
+
+
 def _keep_freed_memory(keep: bool) -> None:
     """Set the limits that glibc would at last reach by itself, so that a tile reuses the pages of the last.
 
@@ -68,8 +73,8 @@ def _keep_freed_memory(keep: bool) -> None:
     Between tasks, that holds again.
     """
     given = os.getenv("MALLOC_TRIM_THRESHOLD_", "")
-    if platform.libc_ver()[0] == "glibc" and (keep or given.isdigit()):
-        trim, mmap, mallopt = -1, -3, ctypes.CDLL(None).mallopt
+    if (mallopt := _mallopt()) and (keep or given.isdigit()):
+        trim, mmap = -1, -3
         mallopt(trim, 2**26 if keep else min(int(given), 2**31 - 1))
         mallopt(mmap, 2**25 if keep else 2**17)
 

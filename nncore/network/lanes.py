@@ -84,6 +84,12 @@ def _prefetch(_: Any, array: Any, at: Any) -> Any:
     return types.void(array, types.intp), build
 
 
+def in_each(builder: Any, value: Any, count: int) -> Any:
+    """For an intrinsic: one value in each of so many lanes."""
+    first = builder.insert_element(ir.VectorType(value.type, count)(None), value, ir.IntType(32)(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), count)(None))
+
+
 def _lane_by_lane(instructions: Callable[..., Any]) -> Callable[..., Any]:
     """A function of two numbers or lanes. A number beside lanes stands in each of them."""
 
@@ -94,10 +100,7 @@ def _lane_by_lane(instructions: Callable[..., Any]) -> Callable[..., Any]:
             if isinstance(kind, Lanes):
                 return value
             value = context.cast(builder, value, kind, getattr(result, "dtype", result))
-            if not isinstance(result, Lanes):
-                return value
-            first = builder.insert_element(context.get_constant_null(result), value, ir.IntType(32)(0))
-            return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), result.count)(None))
+            return in_each(builder, value, result.count) if isinstance(result, Lanes) else value
 
         def build(context: Any, builder: Any, _: Any, values: Any) -> Any:
             return instructions(

@@ -126,7 +126,7 @@ def accumulate(sums: list[Array], x: Block, layers: list[Array], deltas: list[Ar
     if (s := x.sparse) is not None and len(rest := sums[0][1 + x.dense.shape[1] :]):
         # Many rows over few inputs are summed in their own precision first, which takes half the time.
         apart = rest.dtype != deltas[0].dtype and len(rest) <= len(x)
-        part = aligned_zeros(rest.size, deltas[0].dtype).reshape(rest.shape) if apart else rest
+        part = aligned_zeros(rest.shape, deltas[0].dtype) if apart else rest
         add_transposed_product(part, s.start, s.index, s.value, deltas[0].astype(part.dtype, copy=False))
         if apart:
             rest += part

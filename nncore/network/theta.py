@@ -1,5 +1,6 @@
 """The Θ matrices of a network, as views of one flat vector."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -55,7 +56,7 @@ class Network:
         activation: Activation = "sigmoid",
         output: Output = "sigmoid",
     ) -> Self:
-        return cls(tuple(sizes), aligned_zeros(count_parameters(sizes), dtype), activation, output)
+        return cls(tuple(sizes), aligned_zeros((count_parameters(sizes),), dtype), activation, output)
 
     @classmethod
     def of(
@@ -76,15 +77,16 @@ class Network:
         return network
 
 
-def aligned_zeros(count: int, dtype: DTypeLike) -> Array:
+def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
     """They start on a cache line, so that no load of a column of Θ⁽¹⁾ straddles two."""
+    count = math.prod(shape)
     room = np.zeros(count + 64, dtype)
-    return room[-room.ctypes.data % 64 // room.itemsize :][:count]
+    return room[-room.ctypes.data % 64 // room.itemsize :][:count].reshape(shape)
 
 
 def aligned(values: Array, dtype: DTypeLike | None = None) -> Array:
     """A copy that starts on a cache line."""
-    copy = aligned_zeros(values.size, dtype or values.dtype).reshape(values.shape)
+    copy = aligned_zeros(values.shape, dtype or values.dtype)
     copy[...] = values
     return copy
 
@@ -110,7 +112,7 @@ def randomised(network: Network, rng: np.random.Generator, spread: Array) -> Net
     `spread` is the standard deviation of the weights of the first len(spread) inputs. The others start
     at 0, so that an input that training never sees has no effect.
     """
-    fresh = network.at(aligned_zeros(len(network.flat), network.flat.dtype))
+    fresh = network.at(aligned_zeros(network.flat.shape, network.flat.dtype))
     if len(network.sizes) == 2:
         return fresh
     first, *later = fresh.weights

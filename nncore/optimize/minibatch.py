@@ -26,7 +26,7 @@ def propagate(network: Network, x: Block, head: int) -> tuple[float, list[Array]
     layers = forward(network, x)
     loss, delta = loss_and_delta(network, layers[-1], x)
     deltas = backward(network, layers, delta)
-    sums = [aligned_zeros(w.size, w.dtype).reshape(w.shape) for w in heads(network, head)]
+    sums = [aligned_zeros(w.shape, w.dtype) for w in heads(network, head)]
     accumulate(sums, x, layers, deltas)
     return loss, sums, deltas[0]
 

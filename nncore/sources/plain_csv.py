@@ -1,4 +1,4 @@
-"""The rows that programs write, parsed in one pass, at several times the speed of Arrow's two.
+"""The rows that programs write, parsed in one pass, where Arrow takes two.
 
 Anything else, such as NA, a doubled quote, an empty line or a ragged row, is left to Arrow.
 """

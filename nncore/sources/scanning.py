@@ -7,7 +7,7 @@ from llvmlite import ir
 from numba import types
 
 from nncore.compiled import compiled, inlined
-from nncore.network.lanes import intrinsic, load, store
+from nncore.network.lanes import in_each, intrinsic, load, store
 from nncore.network.theta import Array
 
 # Places are unsigned, which spares each look-up a test for a negative index.
@@ -33,8 +33,7 @@ def _equal(_: Any, lanes: Any, byte: Any) -> Any:
     """A bit for each lane that holds the byte."""
 
     def build(_: Any, builder: Any, __: Any, values: Any) -> Any:
-        first = builder.insert_element(values[0], values[1], ir.IntType(32)(0))
-        spread = builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), lanes.count)(None))
+        spread = in_each(builder, values[1], lanes.count)
         bits = builder.bitcast(builder.icmp_unsigned("==", values[0], spread), ir.IntType(lanes.count))
         return builder.zext(bits, ir.IntType(64))
 
