@@ -47,7 +47,7 @@ def thread_count(budget: int) -> int:
 
 @cache
 def _libraries() -> list[Any]:
-    import scipy.linalg  # noqa: F401  It brings a BLAS of its own, and Numba would load it in any case.
+    import numpy  # noqa: F401  It brings the BLAS.
 
     return list(ThreadpoolController().select(user_api="blas").lib_controllers)
 

@@ -3,7 +3,9 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import eigh
+
+# np.linalg.eigh would widen float32, and take twice as long. SciPy's takes 0.1 s to import.
+from numpy.linalg._umath_linalg import eigh_lo, eigvalsh_lo
 
 from nncore.compiled import compiled
 from nncore.network.block import Block
@@ -64,16 +66,15 @@ def of_layers(network: Network, turn: int, block: Block) -> tuple[list[Moments],
 
 
 def spectrum(symmetric: Array) -> tuple[Array, Array]:
-    """Eigenvalues, ascending and not negative, and eigenvectors. Unlike NumPy's, it keeps float32."""
+    """Eigenvalues, ascending and not negative, and eigenvectors."""
     values, vectors = np.zeros(len(symmetric), symmetric.dtype), np.zeros_like(symmetric)
     # An input that never varies is an axis already, and the work grows with the cube of the others.
     constant, varied = np.flatnonzero(np.diag(symmetric) == 0), np.flatnonzero(np.diag(symmetric))
     vectors[constant, np.arange(len(constant))] = 1
     if len(varied):
-        found = eigh(symmetric[varied][:, varied], driver="evd", check_finite=False, overwrite_a=True)
-        values[len(constant) :], vectors[varied, len(constant) :] = found
+        values[len(constant) :], vectors[varied, len(constant) :] = eigh_lo(symmetric[varied][:, varied])
     return np.maximum(values, 0), vectors
 
 
 def eigenvalues(symmetric: Array) -> Array:
-    return np.asarray(np.maximum(eigh(symmetric, eigvals_only=True, driver="evd", check_finite=False), 0))
+    return np.asarray(np.maximum(eigvalsh_lo(symmetric), 0))
