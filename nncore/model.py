@@ -46,7 +46,7 @@ class Model:
 
     def score(self, columns: Columns, *, raw: bool = False) -> Scored:
         rows = self.encoder.encode(columns)
-        z = logits(self.network, rows.compact, rows.knots.added_to)
+        z = logits(self.network, rows.compact, rows.expansion.applied)
         probabilities = self.decision.probabilities(self.network, z)
         chosen = self.decision.choose(probabilities)
         tally = replace(rows.tally, predictions=self.decision.spread(probabilities, chosen))

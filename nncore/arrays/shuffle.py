@@ -92,7 +92,8 @@ def _deal(encode: Encode, width: int, shelf: Shelf, piece: Any, seed: list[int])
         # Batches of a few rows must not all favour the first chunks.
         turn = rng.integers(width)
         hands = [np.sort(training[(k + turn) % width :: width]) for k in range(width)]
-        by_rows = replace(block, dense=np.ascontiguousarray(block.dense))
+        codes = None if block.codes is None else np.ascontiguousarray(block.codes)
+        by_rows = replace(block, dense=np.ascontiguousarray(block.dense), codes=codes)
         for rows in (*hands, np.flatnonzero(sides == VALIDATION), np.flatnonzero(sides == HOLDOUT)):
             part = by_rows[rows]
             slices.append(shelf.put(part, part.nbytes))

@@ -1,13 +1,12 @@
 """Knots and codes as compressed rows."""
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from nncore.compiled import compiled
 from nncore.network.block import Block
-from nncore.network.lanes import at_least, at_most, load, reaches, store
+from nncore.network.lanes import at_least, at_most, load, prefetch_columns, reaches, store, where_reached
 from nncore.network.sparse import Sparse
 from nncore.network.theta import Array
 
@@ -15,8 +14,8 @@ from nncore.network.theta import Array
 STRIP = 32
 
 
-class Knots(NamedTuple):
-    """The knots of all the dense inputs that have some."""
+class Expansion(NamedTuple):
+    """How the dense inputs that have knots, and the codes, become sparse inputs."""
 
     #: Which dense input, the number of its first knot's sparse input, and how many knots it has.
     column: Array
@@ -25,18 +24,28 @@ class Knots(NamedTuple):
     #: One row for each column: the knots, and 1 / the distance from each to the next.
     places: Array
     slopes: Array
+    #: For each column of codes, the sparse input that code 0 stands for.
+    bases: Array
 
-    def added_to(self, block: Block) -> Block:
-        """The rows with two more sparse inputs for each column that has knots."""
-        each, rest = 2 * len(self.column), block.sparse
-        if not each:
+    @property
+    def each(self) -> int:
+        """The non-zeros that a row gains: two for each column with knots, and one for each code."""
+        return 2 * len(self.column) + len(self.bases)
+
+    def applied(self, block: Block) -> Block:
+        if not self.each:
             return block
-        start = np.arange(len(block) + 1) * each + (0 if rest is None else rest.start - rest.start[0])
-        index, value = np.empty(start[-1], np.int32), np.empty(start[-1], block.dense.dtype)
-        _fill_knots(block.dense, *self, start, index, value)
-        if rest is not None:
-            _append(rest.start, rest.index, rest.value, start[:-1] + each, index, value)
-        return replace(block, sparse=Sparse(start, index, value))
+        index = np.empty((len(block), self.each), np.int32)
+        value = np.empty(index.shape, block.dense.dtype)
+        if len(self.column):
+            _fill_knots(
+                block.dense, self.column, self.first, self.size, self.places, self.slopes, index, value
+            )
+        if block.codes is not None:
+            _fill_codes(block.codes, self.bases, index, value)
+        own = Sparse(np.arange(0, index.size + 1, self.each), index.reshape(-1), value.reshape(-1))
+        sparse = own if block.sparse is None else side_by_side([own, block.sparse], len(block))
+        return Block(block.dense, sparse, block.labels, block.weights)
 
 
 @compiled
@@ -47,46 +56,47 @@ def _fill_knots(
     size: Array,
     places: Array,
     slopes: Array,
-    start: Array,
     index: Array,
     value: Array,
 ) -> None:
-    x, below = np.zeros(STRIP, dense.dtype), np.zeros(STRIP, dense.dtype)
+    x, below = np.zeros((len(column), STRIP), dense.dtype), np.zeros((len(column), STRIP), dense.dtype)
     zero, one = np.float32(0), np.float32(1)
     for top in range(np.uint64(0), np.uint64(len(dense)), np.uint64(STRIP)):
         rows = np.uint64(min(STRIP, len(dense) - top))
+        prefetch_columns(dense[top + np.uint64(STRIP) :][:STRIP])
         for c in range(len(column)):
-            source, knot = np.uint64(column[c]), first[c]
+            source = np.uint64(column[c])
             for i in range(rows):
-                x[i] = dense[top + i, source]
-            lanes = load(x, 0, STRIP)
-            # Counting the knots below x fills the lanes, which a binary search cannot.
-            count = lanes * zero
-            for k in range(1, size[c] - 1):
-                count = count + reaches(lanes, places[c, k])
-            store(below, 0, count)
-            for i in range(rows):
-                at = np.uint32(np.int32(below[i]))
-                share = at_most(at_least((x[i] - places[c, at]) * slopes[c, at], zero), one)
-                left, right = np.uint64(start[top + i] + 2 * c), np.uint64(start[top + i] + 2 * c + 1)
-                index[left], index[right] = knot + at, knot + at + 1
-                value[left], value[right] = one - share, share
-
-
-def coded(codes: list[Array], firsts: list[int], dtype: str) -> Sparse:
-    """One input in each row for each vector of codes, whose code 0 stands for input `firsts`."""
-    shape = len(codes[0]), len(codes)
-    index, value = np.empty(shape, np.int32), np.empty(shape, dtype)
-    _fill_codes(np.array(codes, np.int32), np.array(firsts, np.int32), index, value)
-    return Sparse(np.arange(0, index.size + 1, len(codes)), index.reshape(-1), value.reshape(-1))
+                x[c, i] = dense[top + i, source]
+        # Passing every knot fills the lanes, which a binary search cannot. Then x becomes the upper one's share.
+        for c in range(len(column)):
+            for at in range(c * STRIP, (c + 1) * STRIP, 16):
+                lanes = load(x, at, 16)
+                count = lanes * zero
+                place, slope = count + places[c, 0], count + slopes[c, 0]
+                for k in range(np.uint64(1), np.uint64(size[c] - 1)):
+                    count = count + reaches(lanes, places[c, k])
+                    place = where_reached(lanes, places[c, k], places[c, k], place)
+                    slope = where_reached(lanes, places[c, k], slopes[c, k], slope)
+                store(below, at, count)
+                store(x, at, at_most(at_least((lanes - place) * slope, zero), one))
+        for i in range(rows):
+            inputs, shares = index[top + i], value[top + i]
+            for c in range(len(column)):
+                left, share = first[c] + np.int32(below[c, i]), x[c, i]
+                inputs[2 * c], inputs[2 * c + 1] = left, left + 1
+                shares[2 * c], shares[2 * c + 1] = one - share, share
 
 
 @compiled
-def _fill_codes(codes: Array, firsts: Array, index: Array, value: Array) -> None:
+def _fill_codes(codes: Array, bases: Array, index: Array, value: Array) -> None:
+    """Into the last columns. Code -1 stands for no input."""
     for top in range(np.uint64(0), np.uint64(len(index)), np.uint64(STRIP)):
-        for c in range(len(codes)):
+        for c in range(len(bases)):
+            base, to = bases[c], np.uint64(index.shape[1] - len(bases) + c)
             for i in range(top, np.uint64(min(top + STRIP, len(index)))):
-                index[i, c], value[i, c] = firsts[c] + max(codes[c, i], 0), np.int32(codes[c, i] >= 0)
+                code = codes[i, c]
+                index[i, to], value[i, to] = base + max(code, 0), 1 if code >= 0 else 0
 
 
 def side_by_side(parts: list[Sparse], rows: int) -> Sparse:

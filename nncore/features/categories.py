@@ -33,6 +33,10 @@ class Categories(Feature):
         return cls(want, common.values[:kept].to_pylist())
 
     @property
+    def code_width(self) -> int:
+        return int(self.want.kind == "category")
+
+    @property
     def sparse_width(self) -> int:
         return FIRST_VALUE + len(self.values)
 
@@ -40,15 +44,14 @@ class Categories(Feature):
     def _vocabulary(self) -> pa.Array:
         return strings(self.values)
 
-    def encode(self, column: pa.Array, dense: Array) -> Encoded:
+    def encode(self, column: pa.Array, dense: Array, codes: Array) -> Encoded:
         start, items = list_parts(column) if self.want.kind == "labels" else (None, column)
         found = positions(items.dictionary, self._vocabulary)
-        codes = looked_up(items, np.where(found < 0, UNSEEN, found + FIRST_VALUE), MISSING)
-        unseen = min(int(np.count_nonzero(codes == UNSEEN)), len(column)) if (found < 0).any() else 0
-        counts = Counts(histogram(codes[:: stride(len(codes))]), column.null_count, unseen)
-        if start is None:
-            return Encoded(counts, (codes,))
-        return Encoded(counts, rows=Sparse(start, codes, np.ones(len(codes), dense.dtype)))
+        table = np.where(found < 0, UNSEEN, found + FIRST_VALUE)
+        own = looked_up(items, table, MISSING, codes[:, 0] if start is None else None)
+        unseen = min(int(np.count_nonzero(own == UNSEEN)), len(column)) if (found < 0).any() else 0
+        counts = Counts(histogram(own[:: stride(len(own))]), column.null_count, unseen)
+        return Encoded(counts, None if start is None else Sparse(start, own, np.ones(len(own), dense.dtype)))
 
     def grown(self, fresh: Self) -> Self:
         found = positions(fresh._vocabulary, self._vocabulary)

@@ -40,17 +40,21 @@ class Dates(Feature):
         return 1
 
     @property
+    def code_width(self) -> int:
+        return len(PARTS)
+
+    @property
     def sparse_width(self) -> int:
         return sum(PARTS) + 1
 
-    def encode(self, column: pa.Array, dense: Array) -> Encoded:
+    def encode(self, column: pa.Array, dense: Array, codes: Array) -> Encoded:
         there, time = valid(column), to_numpy(column, 0)
         dense[:, 0] = there * np.clip((time - self.first) * (2 / (self.last - self.first)) - 1, -1, 1)
         days = time // DAY
         months = days.astype("datetime64[D]").astype("datetime64[M]")
         day = days - months.astype("datetime64[D]").astype(np.int64)
         parts = months.astype(np.int64) % 12, day, (days + 3) % 7, time // HOUR % 24
-        codes = [np.where(there, part + sum(PARTS[:k]), -1) for k, part in enumerate(parts)]
-        codes[0][~there] = sum(PARTS)
+        for k, part in enumerate(parts):
+            codes[:, k] = np.where(there, part + sum(PARTS[:k]), -1 if k else sum(PARTS))
         # New data has new dates, which is no drift.
-        return Encoded(Counts(NO_BINS, column.null_count), tuple(codes))
+        return Encoded(Counts(NO_BINS, column.null_count))

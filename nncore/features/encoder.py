@@ -2,21 +2,21 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
 
 from nncore.errors import MAX_FEATURES, UserError
-from nncore.features.assemble import Knots, coded, side_by_side
+from nncore.features.assemble import Expansion, side_by_side
 from nncore.features.categories import FIRST_VALUE, Categories
 from nncore.features.columns import Columns, Want
 from nncore.features.dates import Dates
 from nncore.features.feature import Feature
 from nncore.features.indexed import Indexed
-from nncore.features.numbers import Numbers
+from nncore.features.numbers import Numbers, Scalars
 from nncore.features.profile import Profile
-from nncore.features.tally import Tally
+from nncore.features.tally import Counts, Tally
 from nncore.features.text import Words
 from nncore.network.block import Block
 from nncore.network.theta import Array
@@ -35,14 +35,14 @@ MOST_KNOTS, ALL_KNOTS, ROWS_PER_KNOT = 48, 240, 100
 
 @dataclass(frozen=True, eq=False)
 class Rows:
-    """A batch, encoded but for its knots, which take more room and are worked out a few rows at a time."""
+    """A batch, encoded but for its knots and codes, which take more room as sparse inputs."""
 
     compact: Block
-    knots: Knots
+    expansion: Expansion
     tally: Tally
 
     def whole(self) -> Block:
-        return self.knots.added_to(self.compact)
+        return self.expansion.applied(self.compact)
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,8 +84,7 @@ class Encoder:
     def row_bytes(self) -> int:
         """About how large an encoded row is, its lists of words, tags and indices aside."""
         size = np.dtype(self.dtype).itemsize
-        codes = sum({"category": 1, "date": 4}.get(feature.want.kind, 0) for feature in self.features)
-        return size * self.dense_width + (size + 4) * (codes + 2 * len(self.knots.column))
+        return size * self.dense_width + (size + 4) * self.expansion.each
 
     @cached_property
     def places(self) -> list[tuple[slice, slice]]:
@@ -105,10 +104,11 @@ class Encoder:
         )
 
     @cached_property
-    def knots(self) -> Knots:
-        column, first, lists = [], [], []
+    def expansion(self) -> Expansion:
+        column, first, lists, bases = [], [], [], []
         for feature, (dense, sparse) in zip(self.features, self.places, strict=True):
             at = sparse.start
+            bases += [at] * feature.code_width
             for element, knots in enumerate(feature.knots if isinstance(feature, Numbers) else []):
                 if knots:
                     column.append(dense.start + element)
@@ -119,10 +119,8 @@ class Encoder:
         for row, knots in enumerate(lists):
             places[row, : len(knots)] = knots
             slopes[row, : len(knots) - 1] = np.minimum(1 / np.diff(knots), 1e30)
-        size = [len(knots) for knots in lists]
-        return Knots(
-            np.array(column, np.int32), np.array(first, np.int32), np.array(size, np.int32), places, slopes
-        )
+        whole = partial(np.array, dtype=np.int32)
+        return Expansion(whole(column), whole(first), whole([*map(len, lists)]), places, slopes, whole(bases))
 
     def first_spread(self) -> Array:
         """How large the first weights of each input may be, for a row's inputs to add up to about 1.
@@ -139,22 +137,36 @@ class Encoder:
         used = np.trim_zeros(spread, "b")
         return np.asarray(used / np.sqrt(max(self.dense_width, len(self.features)), dtype=np.float32))
 
+    @cached_property
+    def _steps(self) -> tuple[Scalars, list[tuple[Feature, slice, slice, int]]]:
+        """The single numbers; and each other feature with its dense inputs, its codes and its first sparse input."""
+        scalars, others, codes = [], [], slice(0, 0)
+        for feature, (dense, sparse) in zip(self.features, self.places, strict=True):
+            codes = slice(codes.stop, codes.stop + feature.code_width)
+            if isinstance(feature, Numbers) and feature.want.kind == "number":
+                scalars.append((feature, dense.start, codes))
+            else:
+                others.append((feature, dense, codes, sparse.start))
+        return Scalars(scalars), others
+
     def encode(self, columns: Columns) -> Rows:
-        rows = len(columns[self.features[0].want])
-        by_rows = any(feature.dense_width > 1 for feature in self.features)
+        rows, (scalars, others) = len(columns[self.features[0].want]), self._steps
+        by_rows = any(feature.dense_width > 1 for feature, *_ in others)
         dense = np.empty((rows, self.dense_width), self.dtype, order="C" if by_rows else "F")
-        codes, firsts, lists, counts = list[Array](), list[int](), [], {}
-        for feature, (place, sparse) in zip(self.features, self.places, strict=True):
-            encoded = feature.encode(columns[feature.want], dense[:, place])
-            counts[feature.want.name] = encoded.counts
-            codes += encoded.codes
-            firsts += [sparse.start] * len(encoded.codes)
-            if (part := encoded.rows) is not None:
-                lists.append(replace(part, index=part.index + sparse.start) if sparse.start else part)
-        parts = [coded(codes, firsts, self.dtype), *lists] if codes else lists
-        return Rows(
-            Block(dense, side_by_side(parts, rows) if parts else None), self.knots, Tally(rows, counts)
+        codes = np.empty((rows, len(self.expansion.bases)), np.int32, order="F")
+        counts: dict[str, Counts] = dict(scalars.encode(columns, dense, codes))
+        lists = []
+        for feature, place, own, first in others:
+            counts[feature.want.name], part = feature.encode(
+                columns[feature.want], dense[:, place], codes[:, own]
+            )
+            if part is not None:
+                lists.append(replace(part, index=part.index + first) if first else part)
+        block = Block(
+            dense, side_by_side(lists, rows) if lists else None, codes=codes if codes.shape[1] else None
         )
+        tally = Tally(rows, {feature.want.name: counts[feature.want.name] for feature in self.features})
+        return Rows(block, self.expansion, tally)
 
     def describe(self) -> dict[str, Any]:
         features = [{field.name: getattr(f, field.name) for field in fields(f)} for f in self.features]

@@ -13,12 +13,8 @@ from nncore.network.theta import Array
 
 
 class Encoded(NamedTuple):
-    """A column's sparse inputs, numbered from 0 within the feature."""
-
     counts: Counts
-    #: Vectors of one input number for each row, whose value is 1; or -1 for none.
-    codes: tuple[Array, ...] = ()
-    #: Any number of inputs for each row.
+    #: Any number of inputs for each row, numbered from 0 within the feature.
     rows: Sparse | None = None
 
 
@@ -33,12 +29,17 @@ class Feature(ABC):
         return 0
 
     @property
+    def code_width(self) -> int:
+        """How many codes a row has. Each is the number of a sparse input whose value is 1, or -1 for none."""
+        return 0
+
+    @property
     @abstractmethod
     def sparse_width(self) -> int: ...
 
     @abstractmethod
-    def encode(self, column: pa.Array, dense: Array) -> Encoded:
-        """Fill `dense`, rows × dense_width, and return the rest."""
+    def encode(self, column: pa.Array, dense: Array, codes: Array) -> Encoded:
+        """Fill `dense` and `codes`, which have this feature's widths, and return the rest."""
 
     def grown(self, fresh: Self) -> Self:
         """This feature, with inputs added at its end for what only `fresh` has seen."""

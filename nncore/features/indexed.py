@@ -71,7 +71,7 @@ class Indexed(Feature):
         scale[self.scaled] = self.scale
         return scale
 
-    def encode(self, column: pa.Array, dense: Array) -> Encoded:
+    def encode(self, column: pa.Array, dense: Array, codes: Array) -> Encoded:
         rows = rows_of(column)
         index, value = rows.index - np.int32(self.base), rows.value.astype(dense.dtype)
         outside = np.flatnonzero(index.view(np.uint32) >= self.width)

@@ -1,5 +1,7 @@
 """Numbers and vectors: scaled, with a flag where one is missing, and with knots."""
 
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -9,7 +11,7 @@ import pyarrow as pa
 
 from nncore.compiled import vectorised
 from nncore.features.buffers import matrix, to_numpy
-from nncore.features.columns import Want
+from nncore.features.columns import Columns, Want
 from nncore.features.feature import Encoded, Feature
 from nncore.features.sketch import Sketch, quantile
 from nncore.features.tally import BINS, Counts, stride
@@ -19,6 +21,7 @@ from nncore.network.theta import Array
 SPREAD = 3.3
 LIMIT = 10.0
 UNLIMITED = 1e30
+JOINED_VALUES = 2**17
 
 
 def values_of(column: pa.Array) -> Array:
@@ -79,6 +82,10 @@ class Numbers(Feature):
     def dense_width(self) -> int:
         return len(self.centre)
 
+    @property
+    def code_width(self) -> int:
+        return len(self.gaps)
+
     @cached_property
     def sparse_width(self) -> int:
         return sum(map(len, self.knots)) + len(self.gaps)
@@ -87,17 +94,41 @@ class Numbers(Feature):
     def _affine(self) -> tuple[Array, Array]:
         return np.array(self.centre), np.array(self.scale)
 
-    def encode(self, column: pa.Array, dense: Array) -> Encoded:
+    def encode(self, column: pa.Array, dense: Array, codes: Array) -> Encoded:
         x = values_of(column)
-        if self.dense_width == 1:
-            bins, missing = _scale_column(
-                x[:, 0], dense[:, 0], self.centre[0], self.scale[0], self.limit, stride(len(x))
+        self.flag(x, codes)
+        return Encoded(Counts(*_scale_rows(x, dense, *self._affine, self.limit, stride(len(x)))))
+
+    def flag(self, x: Array, codes: Array) -> None:
+        for k, j in enumerate(self.gaps):
+            codes[:, k] = np.where(np.isnan(x[:, j]), self.sparse_width - len(self.gaps) + k, -1)
+
+
+class Scalars:
+    """All the columns of single numbers. Short ones are scaled together, as each call has a fixed cost."""
+
+    def __init__(self, features: Sequence[tuple[Numbers, int, slice]]) -> None:
+        """Each comes with the place of its dense input, and that of its codes."""
+        self._features = features
+        self._places = np.array([place for _, place, _ in features], np.intp)
+        self._rules = np.array([[f.centre[0], f.scale[0], f.limit] for f, _, _ in features])
+
+    def encode(self, columns: Columns, dense: Array, codes: Array) -> Iterator[tuple[str, Counts]]:
+        arrays, by_type = [columns[f.want] for f, _, _ in self._features], defaultdict(list)
+        for k, array in enumerate(arrays):
+            by_type[array.type.id].append(k)
+        most = max(1, JOINED_VALUES // max(len(dense), 1))
+        for some in (alike[k : k + most] for alike in by_type.values() for k in range(0, len(alike), most)):
+            joined = pa.concat_arrays([arrays[k] for k in some]) if len(some) > 1 else arrays[some[0]]
+            x = to_numpy(joined, np.nan).reshape(len(some), len(dense))
+            bins, missing = _scale_columns(
+                x, dense.T, self._places[some], self._rules[some], stride(len(dense))
             )
-        else:
-            bins, missing = _scale_rows(x, dense, *self._affine, self.limit, stride(len(x)))
-        first_flag = self.sparse_width - len(self.gaps)
-        flags = tuple(np.where(np.isnan(x[:, j]), first_flag + k, -1) for k, j in enumerate(self.gaps))
-        return Encoded(Counts(bins, missing), flags)
+            for j, (k, own, count) in enumerate(zip(some, bins, missing.tolist(), strict=True)):
+                feature, _, flags = self._features[k]
+                if feature.gaps:
+                    feature.flag(x[j, :, None], codes[:, flags])
+                yield feature.want.name, Counts(own, count)
 
 
 def _knots(points: Array, mass: Array, most: int) -> list[float]:
@@ -122,14 +153,17 @@ def _scaled(x: float, centre: float, scale: float, limit: float) -> float:
 
 
 @vectorised
-def _scale_column(
-    x: Array, out: Array, centre: float, scale: float, limit: float, step: int
-) -> tuple[Array, int]:
-    missing = 0
-    for i in range(len(x)):
-        out[i] = _scaled(x[i], centre, scale, limit)
-        missing += x[i] != x[i]
-    return _bins(out[::step]), missing
+def _scale_columns(x: Array, out: Array, places: Array, rules: Array, step: int) -> tuple[Array, Array]:
+    bins, missing = np.zeros((len(x), BINS), np.int64), np.empty(len(x), np.int64)
+    for j in range(len(x)):
+        values, scaled, count = x[j], out[places[j]], 0
+        centre, scale, limit = rules[j]
+        for i in range(len(values)):
+            scaled[i] = _scaled(values[i], centre, scale, limit)
+            count += values[i] != values[i]
+        missing[j] = count
+        _count(scaled[::step], bins[j])
+    return bins, missing
 
 
 @vectorised
@@ -147,13 +181,13 @@ def _scale_rows(
     sample = np.empty(-(-len(x) // step), out.dtype)
     for k in range(len(sample)):
         sample[k] = out[k * step, k * 7919 % x.shape[1]]
-    return _bins(sample), rows
+    bins = np.zeros(BINS, np.int64)
+    _count(sample, bins)
+    return bins, rows
 
 
 @vectorised
-def _bins(scaled: Array) -> Array:
+def _count(scaled: Array, bins: Array) -> None:
     """Counts in bins a quarter wide."""
-    bins = np.zeros(BINS, np.int64)
     for value in scaled:
         bins[int(min(max(value * 4 + BINS / 2, 0), BINS - 1))] += 1
-    return bins

@@ -71,7 +71,7 @@ class Words(Feature):
         inputs[self.buckets] = np.arange(len(self.buckets))
         return inputs, np.array(self.idf, np.float32)
 
-    def encode(self, column: pa.Array, dense: Array) -> Encoded:
+    def encode(self, column: pa.Array, dense: Array, codes: Array) -> Encoded:
         inputs, idf = self._tables
         start, index = _terms(column, inputs, len(idf))
         value = np.empty(len(index), dense.dtype)

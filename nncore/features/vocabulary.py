@@ -31,20 +31,23 @@ def positions(values: pa.Array, vocabulary: pa.Array) -> Array:
     return result
 
 
-def looked_up(column: pa.Array, table: Array, missing: int) -> Array:
+def looked_up(column: pa.Array, table: Array, missing: int, out: Array | None = None) -> Array:
     """For each row of a dictionary column, the table's entry for its value. Only the dictionary is ever hashed."""
-    return _taken(np.append(table, table.dtype.type(missing)), to_numpy(column.indices, len(table)))
+    values = np.empty(len(column), table.dtype) if out is None else out
+    _take(np.append(table, table.dtype.type(missing)), to_numpy(column.indices, len(table)), values)
+    return values
 
 
 @compiled
-def _taken(table: Array, places: Array) -> Array:
+def _take(table: Array, places: Array, out: Array) -> None:
     """NumPy would first widen the places."""
-    values = np.empty(len(places), table.dtype)
+    highest = np.uint32(0)
     for i in range(len(places)):
-        if np.uint64(places[i]) >= len(table):
-            raise IndexError("A dictionary column refers to a value that it does not hold.")
-        values[i] = table[np.uint64(places[i])]
-    return values
+        highest = max(highest, np.uint32(places[i]))
+    if highest >= len(table):
+        raise IndexError("A dictionary column refers to a value that it does not hold.")
+    for i in range(len(places)):
+        out[i] = table[np.uint32(places[i])]
 
 
 @dataclass(frozen=True, eq=False)

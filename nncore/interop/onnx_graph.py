@@ -150,7 +150,9 @@ def _codes(g: Graph, feature: Categories) -> str:
     cases = (str, str.lower, str.upper, str.title, str.capitalize, lambda v: v + ".0" * v.isdecimal())
     common = [*(case(value) for value in feature.values[:RESPELT] for case in cases), *NO_NUMBER]
     texts = list(dict.fromkeys([*feature.values, *common, *(f" {text}" for text in common)]))
-    codes = feature.encode(convert(strings(texts), feature.want).array, np.empty(0)).codes[0].tolist()
+    selected = np.empty((len(texts), 1), np.int32)
+    feature.encode(convert(strings(texts), feature.want).array, np.empty(0), selected)
+    codes = selected[:, 0].tolist()
     # ONNX Runtime turns Python's None into the text "None".
     known = {"None": MISSING} | {t: code for t, code in zip(texts, codes, strict=True) if code != UNSEEN}
     table = {"keys_strings": list(known), "values_int64s": list(known.values()), "default_int64": UNSEEN}

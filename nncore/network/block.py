@@ -21,6 +21,8 @@ class Block:
     labels: Array | None = None
     #: None counts every row once.
     weights: Array | None = None
+    #: rows × categories, in either memory order, until a `Finish` has made them into sparse inputs.
+    codes: Array | None = None
 
     def __len__(self) -> int:
         return len(self.dense)
@@ -32,7 +34,7 @@ class Block:
 
     @property
     def nbytes(self) -> int:
-        parts = (self.dense, self.sparse, self.labels, self.weights)
+        parts = (self.dense, self.sparse, self.labels, self.weights, self.codes)
         return sum(part.nbytes for part in parts if part is not None)
 
     def __sizeof__(self) -> int:
@@ -41,13 +43,12 @@ class Block:
 
     def __getitem__(self, rows: slice | Array) -> Self:
         """A view of a range of rows, or a copy of the rows with these numbers."""
-        sparse, labels, weights = self.sparse, self.labels, self.weights
-        return type(self)(
-            self.dense[rows] if isinstance(rows, slice) else self.dense.take(rows, axis=0),
-            None if sparse is None else sparse[rows],
-            None if labels is None else labels[rows],
-            None if weights is None else weights[rows],
+        dense, labels, weights, codes = (
+            part if part is None else part[rows] if isinstance(rows, slice) else part.take(rows, axis=0)
+            for part in (self.dense, self.labels, self.weights, self.codes)
         )
+        assert dense is not None
+        return type(self)(dense, None if self.sparse is None else self.sparse[rows], labels, weights, codes)
 
     def tiles(self, rows: int) -> Iterator[Self]:
         return (self[start : start + rows] for start in range(0, len(self), rows))
@@ -63,11 +64,13 @@ class Block:
         sparse = [block.sparse for block in blocks if block.sparse is not None]
         labels = [block.labels for block in blocks if block.labels is not None]
         weights = [block.weights for block in blocks if block.weights is not None]
+        codes = [block.codes for block in blocks if block.codes is not None]
         return cls(
             np.concatenate([block.dense for block in blocks]),
             Sparse.join(sparse) if sparse else None,
             np.concatenate(labels) if labels else None,
             np.concatenate(weights) if weights else None,
+            np.concatenate(codes) if codes else None,
         )
 
 

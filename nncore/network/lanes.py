@@ -67,6 +67,14 @@ def prefetch(array: Any, at: int, count: int) -> None:
         _prefetch(array, at + line)
 
 
+@inlined
+def prefetch_columns(a: Any) -> None:
+    """The processor foresees a run through rows, but not one through many columns at once."""
+    if a.strides[0] == a.itemsize:
+        for k in range(a.shape[1]):
+            prefetch(a, k * (a.strides[1] // a.itemsize), len(a))
+
+
 @intrinsic
 def _prefetch(_: Any, array: Any, at: Any) -> Any:
     def build(context: Any, builder: Any, _: Any, values: Any) -> Any:
@@ -131,6 +139,17 @@ reaches = _lane_by_lane(
 #: A NaN stays one.
 at_least = _lane_by_lane(lambda builder, x, low: builder.select(builder.fcmp_ordered(">", low, x), low, x))
 at_most = _lane_by_lane(lambda builder, x, high: builder.select(builder.fcmp_ordered("<", high, x), high, x))
+
+
+@intrinsic
+def where_reached(_: Any, x: Any, level: Any, number: Any, otherwise: Any) -> Any:
+    """The number, in the lanes where x ≥ level."""
+
+    def build(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        reached = builder.fcmp_ordered(">=", values[0], in_each(builder, values[1], x.count))
+        return builder.select(reached, in_each(builder, values[2], x.count), values[3])
+
+    return x(x, x.dtype, x.dtype, x), build
 
 
 @intrinsic

@@ -2,60 +2,84 @@
 
 import numpy as np
 
-from nncore.compiled import vectorised
+from nncore.compiled import inlined, pasted, vectorised
 from nncore.network.lanes import load, store
 from nncore.network.theta import Array
 
 LANES = 16
-#: Up to this size, Θ stays in the first-level cache.
-NARROW_VALUES = 2**13
+#: Up to this size, Θ stays near the first-level cache.
+NARROW_VALUES = 2**14
 #: Rows that go through all the steps of a layer together, while they are in the first-level cache.
 STRIP = 96
 
 
-def is_narrow(inputs: int, units: int) -> bool:
-    """BLAS does well on one unit, and on many."""
-    return units > 1 and inputs * units <= NARROW_VALUES
+def is_narrow(a: Array, units: int) -> bool:
+    """BLAS does better on many units; and where `a` lies column by column, also on one unit or many inputs."""
+    if a.strides[1] == a.itemsize:
+        return bool(a.shape[1] * units <= NARROW_VALUES)
+    return bool(units > 1 and a.shape[1] * units <= NARROW_VALUES // 4)
 
 
 @vectorised
-def add_matrix_product(out: Array, a: Array, b: Array) -> None:
-    """out += a b. The columns that do not fill the lanes go through a copy that does."""
-    rest = b.shape[1] % LANES
-    whole = b.shape[1] - rest
-    _in_lanes(out, a, b, whole)
-    if rest:
-        edge, sums = np.zeros((len(b), LANES), b.dtype), np.zeros((len(a), LANES), b.dtype)
-        for j in range(np.uint64(rest)):
-            for k in range(len(b)):
-                edge[k, j] = b[k, np.uint64(whole) + j]
-        _in_lanes(sums, a, edge, LANES)
-        for j in range(np.uint64(rest)):
-            for i in range(len(a)):
-                out[i, np.uint64(whole) + j] += sums[i, j]
+def padded(b: Array) -> Array:
+    """The right factor as `product` takes it: with columns of zeros added, until they fill the lanes."""
+    lanes = LANES if b.shape[1] > LANES // 2 else LANES // 2
+    if b.shape[1] == 1 or b.shape[1] % lanes == 0:
+        return b
+    wider = np.zeros((len(b), -(-b.shape[1] // lanes) * lanes), b.dtype)
+    copy_columns(wider, b)
+    return wider
+
+
+@inlined
+def copy_columns(out: Array, rows: Array) -> None:
+    """out ← rows, in the leading columns that both have."""
+    for i in range(len(out)):
+        for j in range(min(out.shape[1], rows.shape[1])):
+            out[i, j] = rows[i, j]
 
 
 @vectorised
-def _in_lanes(out: Array, a: Array, b: Array, columns: int) -> None:
-    """Six rows by LANES columns at a time, summed in registers. The last row stands in for any beyond it."""
+def product(out: Array, first: Array, a: Array, b: Array) -> None:
+    """out ← first + a b, where `first` is one row, or `out` itself. All but `a` are padded."""
+    if b.shape[1] == 1:
+        factors = b.reshape(-1)
+        for i in range(len(a)):
+            total = first[min(i, len(first) - 1), 0]
+            for k in range(len(factors)):
+                total += a[i, k] * factors[k]
+            out[i, 0] = total
+    elif b.shape[1] < LANES:
+        _in_lanes(out, first, a, b, 8)
+    else:
+        _in_lanes(out, first, a, b, 16)
+
+
+@pasted
+def _in_lanes(out: Array, first: Array, a: Array, b: Array, lanes: int) -> None:
+    """Six rows at a time, summed in registers. The last row stands in for any beyond it."""
     width, last = np.uint64(b.shape[1]), len(a) - 1
+    step = np.uint64(width * (len(first) > 1))
     for top in range(0, len(a), 6):
         i0, i1, i2 = _row(top, last), _row(top + 1, last), _row(top + 2, last)
         i3, i4, i5 = _row(top + 3, last), _row(top + 4, last), _row(top + 5, last)
-        for j in range(0, columns, LANES):
-            at = i0 * width, i1 * width, i2 * width, i3 * width, i4 * width, i5 * width
-            s0, s1 = load(out, at[0] + j, LANES), load(out, at[1] + j, LANES)
-            s2, s3 = load(out, at[2] + j, LANES), load(out, at[3] + j, LANES)
-            s4, s5 = load(out, at[4] + j, LANES), load(out, at[5] + j, LANES)
+        for j in range(0, b.shape[1], lanes):
+            s0, s1 = load(first, i0 * step + j, lanes), load(first, i1 * step + j, lanes)
+            s2, s3 = load(first, i2 * step + j, lanes), load(first, i3 * step + j, lanes)
+            s4, s5 = load(first, i4 * step + j, lanes), load(first, i5 * step + j, lanes)
             for k in range(np.uint64(len(b))):
-                w = load(b, k * width + j, LANES)
+                w = load(b, k * width + j, lanes)
                 s0, s1, s2 = s0 + a[i0, k] * w, s1 + a[i1, k] * w, s2 + a[i2, k] * w
                 s3, s4, s5 = s3 + a[i3, k] * w, s4 + a[i4, k] * w, s5 + a[i5, k] * w
-            for row, total in enumerate((s0, s1, s2, s3, s4, s5)):
-                store(out, at[row] + j, total)
+            store(out, i0 * width + j, s0)
+            store(out, i1 * width + j, s1)
+            store(out, i2 * width + j, s2)
+            store(out, i3 * width + j, s3)
+            store(out, i4 * width + j, s4)
+            store(out, i5 * width + j, s5)
 
 
-@vectorised
+@inlined
 def _row(row: int, last: int) -> np.uint64:
     """Unsigned, which spares each look-up a test for a negative index."""
     return np.uint64(min(row, last))

@@ -89,6 +89,6 @@ def _piece(model: Model, reader: Reader, pieces: Bundle) -> Evaluated:
         total += Evaluated(skipped)
         if batch.rows:
             rows = labelled_rows(model.encoder, model.target, batch)
-            outcomes = Outcomes.of(model.network, model.decision, rows.compact, rows.knots.added_to)
+            outcomes = Outcomes.of(model.network, model.decision, rows.compact, rows.expansion.applied)
             total += Evaluated(Skipped(), outcomes)
     return total

@@ -206,9 +206,9 @@ def encode(
     data.held.clear()
     if not sides[TRAINING].rows:
         raise UserError("No rows are left to train on once some are held out. Turn `validation` off.")
-    # Knots take several times the room of their numbers, so many rows get theirs afresh on each pass.
-    if len(encoder.knots.column):
-        sides = [replace(side, finish=encoder.knots.added_to) for side in sides]
+    # As sparse inputs, knots and codes take several times the room, so many rows get theirs on each pass.
+    if encoder.expansion.each:
+        sides = [replace(side, finish=encoder.expansion.applied) for side in sides]
         row_bytes = data.encoded_bytes(encoder) / data.seen.profile.rows
         sides = [side.held() if side.rows * row_bytes <= HELD_BYTES else side for side in sides]
     return Prepared(sides[TRAINING], sides[VALIDATION], sides[HOLDOUT], tally, data.reader)

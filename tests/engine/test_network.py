@@ -11,11 +11,12 @@ from scipy.special import expit
 
 import nncore
 from nncore.errors import UserError
-from nncore.network import units
+from nncore.network import blanks, units
 from nncore.network.block import Block
 from nncore.network.cost import cost, gradient, numerical_gradient, totals
 from nncore.network.decision import Decision
-from nncore.network.product import add_matrix_product
+from nncore.network.propagation import logits
+from nncore.network.targets import one_hot
 from nncore.network.theta import Network, aligned
 from samples import random_network
 
@@ -100,12 +101,49 @@ def test_sparse_rows_give_what_dense_ones_do(sizes):
     )
 
 
-@given(st.integers(0, 40), st.integers(0, 40), st.sampled_from([2, 16, 25, 40, 96]), st.sampled_from("CF"))
-def test_products_in_lanes_are_matrix_products(rows, inner, columns, order):
-    rng = np.random.default_rng(0)
-    a, b = np.asarray(rng.normal(size=(rows, inner)), order=order), rng.normal(size=(inner, columns))
-    add_matrix_product(out := np.ones((rows, columns)), a, b)
-    np.testing.assert_allclose(out, 1 + a @ b, atol=1e-12)
+def by_the_book(network, x, codes):
+    """z⁽ᴸ⁾ and the summed gradient, in plain NumPy."""
+    layers = [x]
+    for w in network.weights:
+        layers.append(expit(z := w[0] + layers[-1] @ w[1:]))
+    delta, slopes = layers.pop() - one_hot(codes, z.shape[1], z.dtype), []
+    for w, a in zip(network.weights[::-1], layers[::-1], strict=True):
+        slopes = [delta.sum(axis=0), a.T @ delta, *slopes]
+        delta = delta @ w[1:].T * a * (1 - a)
+    return z, flat(slopes)
+
+
+def assert_by_the_book(network, x, codes):
+    z, slopes = by_the_book(network, x, codes)
+    np.testing.assert_allclose(logits(network, Block(x)), z, atol=1e-10)
+    np.testing.assert_allclose(totals(network, Block(x, labels=codes)).gradient, slopes, atol=1e-9)
+
+
+@given(
+    st.integers(1, 200),
+    st.lists(st.sampled_from([1, 3, 8, 10, 16, 25, 96, 200]), min_size=2, max_size=4),
+    st.sampled_from("CF"),
+)
+def test_layers_of_any_width_and_any_number_of_rows(rows, sizes, order):
+    network = random_network(sizes)
+    x, y = rows_for(network, rows)
+    assert_by_the_book(network, np.asarray(x, order=order), y)
+
+
+@given(st.integers(256, 600), st.integers(129, 300), st.sampled_from([128, 200]), st.sampled_from("CF"))
+def test_inputs_that_are_mostly_blank(rows, inputs, hidden, order):
+    network, rng = random_network((inputs, hidden, 3)), np.random.default_rng(rows)
+    x, y = rows_for(network, rows)
+    x = np.asarray(np.where(rng.random(x.shape) < 0.1, x, rng.normal(size=inputs)), order=order)
+    assert blanks._blank(x, hidden) is not None
+    assert_by_the_book(network, x, y)
+
+
+def test_a_huge_usual_value_costs_the_other_rows_no_precision():
+    x, w = np.zeros((512, 200), np.float32), np.full((200, 256), 0.3, np.float32)
+    x[1:, 0], x[0, 0], x[7, 9] = 999_999, 0.001, np.nan
+    assert blanks._blank(x, 256) is not None
+    np.testing.assert_allclose(blanks.times(x, w), x @ w, rtol=1e-6)
 
 
 @pytest.mark.parametrize("hidden", [32, 75, 107])
