@@ -22,8 +22,11 @@ WORK = HERE / "work"
 #: A contender whose first run takes longer is not run again.
 PATIENCE = 20
 
+# Without bytecode, a checkout would be parsed anew in every run, which no installed package is.
 for _name in list(os.environ):
-    if _name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE") or _name.startswith("PREFECT_"):
+    if _name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "PYTHONDONTWRITEBYTECODE") or _name.startswith(
+        "PREFECT_"
+    ):
         del os.environ[_name]
 ENVIRONMENT = os.environ | {
     "DO_NOT_TRACK": "1",

@@ -1,6 +1,7 @@
 """The command line, without Prefect."""
 
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -177,6 +178,15 @@ def test_slow_libraries_are_not_loaded_without_need(tmp_path, customers, line, a
     log = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True).stderr
     loaded = {line.split()[-1] for line in log.splitlines() if line}
     assert "cyclopts" in loaded and not loaded & absent
+
+
+def test_cached_loops_load_without_the_compiler(tmp_path, customers):
+    customers(tmp_path / "rows.csv")
+    for _ in range(2):
+        command = [sys.executable, "-X", "importtime", "-m", "thetapipe", *TRAIN.split()]
+        log = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True).stderr
+        shutil.rmtree(tmp_path / "m")
+    assert "numba.core.caching" in log and "scipy.linalg" not in log
 
 
 @pytest.mark.parametrize(
