@@ -96,13 +96,29 @@ def table_knots(inputs, stack):
 
 
 @case
+def table_long(inputs, stack):
+    """Score five times as many of those files, no knots"""
+    (data := folder("long")).mkdir()
+    for k, file in enumerate(inputs.files("table") * 5):
+        os.link(file, data / f"{k:04}.parquet")
+    ours = score(OURS, [data], inputs.model("plain") / "model", once=True)
+    command = script("polars_onnx", data, inputs.model("plain"), "{out}")
+    other = peer("Polars, ONNX Runtime", command, 2, None, rows=5 * inputs.rows("table"), once=True)
+    return [ours, _one_core(ours), other]
+
+
+@case
 def csv(inputs, stack):
     """Score one large CSV: the same columns, no knots"""
     return _scoring(inputs, "table-csv", "plain", ("Polars, ONNX Runtime", "polars_onnx", "", 1.2))
 
 
 def _pixels(inputs, name):
-    yield from _scoring(inputs, name, name, ("PyArrow, ONNX Runtime", "arrow pixels", "", 1))
+    peers = (
+        ("PyArrow, ONNX Runtime", "arrow pixels", "", 1),
+        ("Polars, ONNX Runtime", "arrow polars_pixels", "", 1),
+    )
+    yield from _scoring(inputs, name, name, *peers)
     yield from _limits(inputs, name, 10, (784, 256), 0.7)
 
 

@@ -1,4 +1,4 @@
-"""PyArrow with ONNX Runtime, and the two limits: reading and writing alone, and the matrix product alone."""
+"""ONNX Runtime on pixels, and the two limits: reading and writing alone, and the matrix product alone."""
 
 import json
 import sys
@@ -29,7 +29,25 @@ def _read(file, group):
     return source.read_row_group(group, names, use_threads=False).combine_chunks().to_batches()[0]
 
 
-def pixels(data, model, out):
+def _read_with_polars(file, group):
+    import polars as pl
+
+    footer = pq.read_metadata(file)
+    *before, own = (footer.row_group(k).num_rows for k in range(group + 1))
+    return (
+        pl.scan_parquet(file).drop("y").slice(sum(before), own).collect().rechunk().to_arrow().to_batches()[0]
+    )
+
+
+def polars_pixels(data, model, out):
+    guard = sys.meta_path.pop(0)
+    import polars  # noqa: F401  It looks for pandas, and cannot bear an error.
+
+    sys.meta_path.insert(0, guard)
+    pixels(data, model, out, _read_with_polars)
+
+
+def pixels(data, model, out, read=_read):
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
@@ -37,7 +55,7 @@ def pixels(data, model, out):
     session = onnxruntime.InferenceSession(model / "model.onnx", options)
 
     def score(place):
-        rows = _read(*place)
+        rows = read(*place)
         tops = range(0, len(rows), TILE)
         if rows.num_columns == 2:
             x = rows["x"].flatten().to_numpy().reshape(-1, 784)
@@ -78,4 +96,4 @@ def product_alone(*shape):
         print(json.dumps({"timed": time.perf_counter() - started}))
 
 
-main(pixels, files_alone, product_alone)
+main(pixels, polars_pixels, files_alone, product_alone)
