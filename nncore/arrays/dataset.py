@@ -1,5 +1,6 @@
 """Blocks as row chunks. In memory, on disk and on a cluster differ only in where the chunks are."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -46,14 +47,18 @@ class Dataset:
         return self.map(as_it_is)
 
     @property
-    def _lanes(self) -> int:
-        """It follows the size of the data alone, so the model is the same on any threads or workers."""
-        return min(1 << (max(len(self.chunks) // 8, 1).bit_length() - 1), MOST_LANES)
+    def lanes(self) -> int:
+        """It follows the size of the data alone, so the model is the same on any threads or workers.
+
+        Lanes learn apart, so each needs many rows of its own: there are 4 from 16 million rows, and 8 from 64.
+        """
+        wanted = min(max(2, math.isqrt(self.rows // 10**6)), len(self.chunks) // 8, MOST_LANES)
+        return 1 << (max(wanted, 1).bit_length() - 1)
 
     @property
     def legs(self) -> int:
         """The sweeps that make an epoch. After each, a run can validate, save its state or stop."""
-        most = len(self.chunks) // self._lanes
+        most = len(self.chunks) // self.lanes
         return max(1, min(self.rows // LEG_ROWS, 8, most), most // 8)
 
     def sweep(self, update: Update, state: State, leg: int, seed: int) -> State:
@@ -66,7 +71,7 @@ class Dataset:
         order = np.array_split(np.random.default_rng([seed, epoch]).permutation(len(self.chunks)), self.legs)[
             part
         ]
-        lanes = self._lanes if sum(array.nbytes for array in state.values()) < LANE_STATE_BYTES else 1
+        lanes = self.lanes if sum(array.nbytes for array in state.values()) < LANE_STATE_BYTES else 1
         graph = Graph()
         function, ends = graph.shared(partial(_advance, self.finish, update)), [graph.shared(state)] * lanes
         for turn, chunk in enumerate(order.tolist()):

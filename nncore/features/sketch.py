@@ -29,15 +29,18 @@ class Sketch:
     @classmethod
     def of(cls, x: Array, weights: Array | None) -> Self:
         """Summarise rows × width values, where NaN is missing."""
-        w = np.ones(len(x)) if weights is None else weights
         stride = -(-len(x) // max(256, min(2**15, SAMPLED_VALUES // x.shape[1])))
         # An odd stride keeps out of step with most periodic data.
         rows = slice(None, None, stride | 1)
         sample = np.array(x[rows].T, np.float64, order="C")
-        mass = np.broadcast_to(w[rows] * (w.sum() / w[rows].sum()), sample.shape)
-        points, mass, distinct = _thinned(sample, mass, ordered_together=weights is not None)
+        each = (
+            len(x) / sample.shape[1]
+            if weights is None
+            else weights[rows] * (weights.sum() / weights[rows].sum())
+        )
+        points, mass, distinct = _thinned(sample, np.broadcast_to(each, sample.shape), weights is not None)
         return cls(
-            *_totals(x, w, np.nan_to_num(quantile(points, mass, 0.5))),
+            *_totals(x, weights, np.nan_to_num(quantile(points, mass, 0.5))),
             points,
             mass,
             distinct < sample.shape[1],
@@ -108,11 +111,19 @@ def _thin(points: Array, mass: Array, kept: Array, kept_mass: Array, distinct: A
             first, runs = last + 1, runs + 1
 
 
-def _totals(x: Array, w: Array, about: Array) -> tuple[Array, Array, Array, Array, Array]:
+def _totals(x: Array, weights: Array | None, about: Array) -> tuple[Array, Array, Array, Array, Array]:
     """The sum is taken `about` the median, so that small differences between large numbers survive."""
-    present, missing, total = np.zeros((3, x.shape[1]))
-    low, high = np.full(x.shape[1], np.inf), np.full(x.shape[1], -np.inf)
-    _sweep(x, w, about, present, missing, total, low, high)
+    width = x.shape[1]
+    # Short rows would leave the SIMD lanes empty, so several are swept as one.
+    fold = max(1, 64 // width) if weights is None and x.flags.c_contiguous else 1
+    present, missing, total = np.zeros((3, fold * width))
+    low, high = np.full(fold * width, np.inf), np.full(fold * width, -np.inf)
+    whole = len(x) - len(x) % fold
+    for part in (x[:whole].reshape(-1, fold * width), x[whole:]):
+        w = np.ones(len(part)) if weights is None else weights
+        _sweep(part, w, np.tile(about, fold), present, missing, total, low, high)
+    present, missing, total = (sums.reshape(fold, width).sum(axis=0) for sums in (present, missing, total))
+    low, high = low.reshape(fold, width).min(axis=0), high.reshape(fold, width).max(axis=0)
     mean = np.where(low == high, low, about + total / np.where(present > 0, present, 1))
     return present, missing, mean, low, high
 

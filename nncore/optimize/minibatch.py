@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 
+from nncore.compiled import compiled
 from nncore.network.block import Block
 from nncore.network.cost import loss_and_delta
 from nncore.network.propagation import accumulate, backward, forward
@@ -47,7 +48,14 @@ def occurrences(objective: Objective, width: int) -> Array:
 
 
 def _occurrences(width: int, block: Block) -> Array:
-    if block.sparse is None:
-        return np.zeros((2, width), np.float32)
-    index, value = block.sparse.index[block.sparse.span], block.sparse.value[block.sparse.span]
-    return np.array([np.bincount(index, None, width), np.bincount(index, value * value, width)], np.float32)
+    sums = np.zeros((width, 2))
+    if (s := block.sparse) is not None:
+        _add_occurrences(sums, s.index[s.span], s.value[s.span])
+    return sums.T.astype(np.float32, order="C")
+
+
+@compiled
+def _add_occurrences(sums: Array, index: Array, value: Array) -> None:
+    for k in range(len(index)):
+        sums[index[k], 0] += 1
+        sums[index[k], 1] += value[k] * value[k]

@@ -22,6 +22,8 @@ from nncore.optimize.prior import Group, Prior, determined, revised
 FIRST_SPREAD, RATE = 2.0, 0.16
 #: A leg should have so many steps of so many rows.
 LEG_STEPS, BATCH_ROWS = 30, 512
+#: The rate falls from leg to leg. One in which a lane sees more rows than this counts as several.
+LONG_LEG = 60_000
 #: The average spans about this share of the run so far.
 AVERAGED = 0.15
 
@@ -109,7 +111,7 @@ class Whitened:
     def _leg(self, objective: Objective, state: State) -> State:
         rows, leg, tailed = objective.rows, int(state["steps"]), "ledger" in state
         before, relevance = objective.network.at(state["theta"]), state["relevance"]
-        most = min(max(rows.rows // 400, BATCH_ROWS // 2 if tailed else BATCH_ROWS), 4 * BATCH_ROWS)
+        most = min(max(rows.rows // 400, BATCH_ROWS // 2 if tailed else BATCH_ROWS), 8 * BATCH_ROWS)
         batch_rows = min(max(rows.rows * self.passes // LEG_STEPS, 16), most)
         activations, deltas = rows.first(partial(moments.of_layers, before, leg))
         inputs = [
@@ -178,7 +180,8 @@ class Whitened:
             if k
             else np.sqrt(max(variances.sum(), 1))
         )
-        rate = RATE * state["caution"] / np.sqrt(1 + state["steps"] / 2)
+        length = max(1, objective.rows.rows / (objective.rows.legs * objective.rows.lanes * LONG_LEG))
+        rate = RATE * state["caution"] / np.sqrt(0.75 + (state["steps"] + 0.5) * length / 2)
         rates = rate * np.append(0.2, np.full(len(variances), 1 / reach))
         decay = np.append(self.anchored, np.ones(len(variances))) * state["lams"][k] / objective.rows.m
         floor = self.dtype.type(0.2 * square.mean() + 1e-30)

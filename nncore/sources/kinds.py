@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from nncore.features.buffers import from_numpy, valid
+from nncore.features.buffers import from_numpy, to_numpy, valid
 from nncore.features.columns import Kind
 from nncore.sources import spelling
 from nncore.sources.cells import Mask, is_list, is_text, lengths, mask, matches
@@ -74,14 +74,14 @@ def of_text(texts: pa.Array, reading: Reading, mark: str = "") -> Found:
     """What some texts spell. They are trimmed, and none is missing."""
     if not len(texts):
         return Found("category", pa.string())
-    distinct = texts.unique()
+    distinct = (coded := texts.dictionary_encode()).dictionary
     if not matches(distinct, r"(?is).*(\d|true|false|inf).*").any():
         return _of_words(texts, distinct)
     if matches(distinct, r"-?(0|[1-9]\d{0,17})").all():
         return Found("number", pa.int64(), spelling=mark if mark == "," else ".")
     if _mostly(texts, matches(texts, "(?i)true|false")):
         return Found("number", pa.bool_(), spelling=".")
-    fitting = spelling.numeric(texts)
+    fitting = {mark: fits[to_numpy(coded.indices)] for mark, fits in spelling.numeric(distinct).items()}
     mark = reading.decimal if reading.decimal in spelling.MARKS else spelling.likelier(fitting) or mark
     fits = fitting["," if mark == "," else "."]
     if _mostly(texts, fits | matches(texts, r"(?i)[+-]?inf(inity)?")):
