@@ -39,7 +39,7 @@ def score(job: Pipeline, run: Run, version: int | None = None) -> dict[str, Any]
             choose = partial(registry.resolve, ref)
             version = out.fix_version(digest(run.id, registry.url, ref), choose) if run.id else choose()
         # A run with nothing to do never loads the model.
-        scorer = cache(lambda: Scorer(registry.load(version), version, settings, folder))
+        scorer = cache(lambda: Scorer(registry.load(version), version, settings, folder, bool(job.scheduler)))
         reading = job.reading.model_dump(exclude_defaults=True)
         recipe = digest(version, registry.summary(version)["checksum"], settings.keep, settings.raw, reading)
 

@@ -42,6 +42,8 @@ class Receipt:
 
     rows: int = 0
     parts: list[str] = field(default_factory=list)
+    #: The checksum of each part, as a power cut may tear one that is not yet published.
+    seals: list[str] = field(default_factory=list)
     schema: str = ""
     rejected: int = 0
     rejects: list[str] = field(default_factory=list)
@@ -58,6 +60,8 @@ class Scorer:
     version: int
     settings: Score
     folder: Folder
+    #: Whether it runs on another machine than the one that publishes, which cannot wait for its disk.
+    apart: bool
 
     def __post_init__(self) -> None:
         names = self.blank().schema.names
@@ -99,14 +103,15 @@ class Scorer:
         with suppress(UserError, FileNotFoundError):  # A power cut may tear a receipt.
             [stored] = self.folder.read_json([f"{task.stem}.receipt"])
             receipt = Receipt(**stored | {"tally": Tally.from_json(stored["tally"])})
-            if all(map(self.folder.exists, receipt.parts + receipt.rejects)):
+            present = all(map(self.folder.exists, receipt.parts + receipt.rejects))
+            if present and receipt.seals == [*map(self.folder.seal, receipt.parts)]:
                 receipt.reused = True
                 return receipt
         return None
 
     def _score(self, task: Task) -> Receipt:
         receipt = Receipt()
-        with parts.PartWriter(self.folder, f"{task.stem}.part") as writer:
+        with parts.PartWriter(self.folder, f"{task.stem}.part", durable=self.apart) as writer:
             for numbers, columns in self._good_rows(task, receipt):
                 scored = self.model.score(columns, raw=self.settings.raw)
                 outputs = scored.prediction, scored.probabilities, scored.raw
@@ -115,6 +120,7 @@ class Scorer:
                 receipt.tally += scored.tally
         if writer.schema is not None:
             receipt.parts, receipt.schema = [f"{task.stem}.part"], parts.pack(writer.schema)
+            receipt.seals = [*map(self.folder.seal, receipt.parts)]
         stored = vars(receipt) | {"tally": receipt.tally.to_json()}
         self.folder.write_json(f"{task.stem}.receipt", stored, durable=False)
         return receipt

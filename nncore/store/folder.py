@@ -16,6 +16,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from xxhash import xxh3_128
+
 from nncore.errors import UserError, without_credentials
 
 FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -140,11 +142,21 @@ class Folder:
             _fsync(draft)
         (os.link if create else os.replace)(draft, target)
 
-    def sync(self, *folders: str) -> None:
-        """Make the names in these folders last through a power cut."""
-        for folder in folders:
-            with suppress(FileNotFoundError):
-                _fsync(Path(self.url, folder))
+    def seal(self, name: str) -> str:
+        """Start to write a file out, without waiting. Its checksum will tell whether a power cut came first."""
+        with self.open(name) as file:
+            checksum = xxh3_128()
+            while some := file.read(2**18):
+                checksum.update(some)
+            if hasattr(os, "posix_fadvise"):
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        return checksum.hexdigest()
+
+    def sync(self, *names: str) -> None:
+        """Make these files, and the names in these folders, last through a power cut."""
+        for name in names:
+            with self.explained(), suppress(FileNotFoundError):
+                _fsync(Path(self.url, name))
 
     def move(self, moves: Sequence[tuple[str, str]]) -> None:
         with self.explained():
@@ -256,7 +268,10 @@ class RemoteFolder(Folder):
             if self.read([name]) != [draft.read_bytes()]:
                 raise FileExistsError(self.shown(name)) from error
 
-    def sync(self, *folders: str) -> None:
+    def seal(self, name: str) -> str:
+        return ""
+
+    def sync(self, *names: str) -> None:
         """An upload lasts once it is acknowledged."""
 
     def move(self, moves: Sequence[tuple[str, str]]) -> None:

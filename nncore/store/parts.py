@@ -39,8 +39,8 @@ def plain(schema: pa.Schema) -> pa.Schema:
 class PartWriter(AbstractContextManager["PartWriter"]):
     """Batches of one schema to one file, which appears when the block ends well. No batch, no file."""
 
-    def __init__(self, folder: Folder, name: str) -> None:
-        self._folder, self._name, self._open = folder, name, ExitStack()
+    def __init__(self, folder: Folder, name: str, *, durable: bool = True) -> None:
+        self._folder, self._name, self._durable, self._open = folder, name, durable, ExitStack()
         self._writer: Any = None
         self.schema: pa.Schema | None = None
 
@@ -59,7 +59,7 @@ class PartWriter(AbstractContextManager["PartWriter"]):
             return
         with self._open:
             self._writer.close()
-            self._folder.place(self._draft, self._name)
+            self._folder.place(self._draft, self._name, durable=self._durable)
 
 
 def _options(schema: pa.Schema) -> dict[str, Any]:

@@ -158,7 +158,7 @@ class ScoreFolder:
             numbered=state.numbered + len(names),
             arriving={name: waiting for waiting, name in names.items()},
         )
-        self.folder.sync(STAGED)
+        self.folder.sync(*staged, STAGED)
         self.confirm_lock()
         self.folder.write_json(STATE, {"format": FORMAT, **vars(state), "inputs": [*map(vars, state.inputs)]})
         self.folder.sync(HOME)

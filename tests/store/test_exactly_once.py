@@ -9,6 +9,7 @@ import sys
 import tempfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -18,6 +19,7 @@ from nncore.sources import parquet
 from nncore.stages.run import Run
 from nncore.store import lock
 from nncore.store.folder import Folder, RemoteFolder
+from nncore.store.scores import STATE, ScoreFolder
 from store.kit import Site, rows
 
 
@@ -158,6 +160,38 @@ def test_finished_parts_are_not_scored_again(site, monkeypatch):
     assert not site.complete
     assert site.score()["rows"] == 10
     assert site.column() == list(range(20))
+
+
+def test_a_part_that_a_power_cut_tore_is_scored_again(local, monkeypatch):
+    monkeypatch.setattr(parquet, "PIECE_ROWS", 5)
+    local.champion()
+    local.put("a.parquet", rows(range(20)), row_group_size=5)
+
+    def cut(*_):
+        raise Killed
+
+    with monkeypatch.context() as patch, pytest.raises(Killed):
+        patch.setattr(ScoreFolder, "commit", cut)
+        local.score()
+    torn, *_ = Path(local.root).rglob("*.part")
+    torn.write_bytes(bytes(torn.stat().st_size))
+    assert local.score()["rows"] == 5
+    assert local.column() == list(range(20))
+
+
+def test_parts_are_on_the_disk_before_the_state_names_them(local, monkeypatch):
+    local.champion()
+    local.put("a.parquet", rows(range(5)))
+    synced, write = [], Folder.write_json
+
+    def note(folder, name, *args, **options):
+        synced.append(name)
+        write(folder, name, *args, **options)
+
+    monkeypatch.setattr("nncore.store.folder._fsync", lambda path: synced.append(path.suffix))
+    monkeypatch.setattr(Folder, "write_json", note)
+    local.score()
+    assert ".part" in synced[: len(synced) - synced[::-1].index(STATE)]
 
 
 NAMES = st.sampled_from(["a.parquet", "b.parquet", "sub/a.parquet"])
