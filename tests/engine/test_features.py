@@ -3,6 +3,7 @@
 import json
 from datetime import datetime, timedelta
 from decimal import Decimal
+from unittest import mock
 
 import numpy as np
 import pyarrow as pa
@@ -84,6 +85,26 @@ def test_knots_share_a_weight_of_one_and_interpolate(values):
     x = inputs(encoder.encode({NUMBER: pa.array(values)}).whole(), encoder.width)
     np.testing.assert_allclose(x[:, 1:].sum(axis=1), 1, atol=1e-6)
     np.testing.assert_allclose(x[:, 1:] @ knots, x[:, 0].clip(knots[0], knots[-1]), atol=1e-5)
+
+
+@given(st.lists(st.sampled_from(["f4", "f8", "u1", "i8"]), min_size=1, max_size=8), st.integers(1, 400))
+def test_numbers_of_any_types_are_encoded_together_as_they_are_alone(types, joined):
+    rng = np.random.default_rng(joined)
+    columns = {
+        Want(f"x{k}", "number"): pa.array(
+            rng.uniform(0, 200, 100).astype(kind), mask=rng.random(100) < k % 2 / 4
+        )
+        for k, kind in enumerate(types)
+    }
+    encoder = encoder_of(columns)
+    with mock.patch("nncore.features.numbers.JOINED_VALUES", joined):
+        together = encoder.encode(columns)
+    x = inputs(together.whole(), encoder.width)
+    for position, feature in enumerate(encoder.features):
+        alone = (own := Encoder((feature,))).encode(columns)
+        np.testing.assert_array_equal(x[:, encoder.inputs_of(position)], inputs(alone.whole(), own.width))
+        assert alone.tally.to_json()["columns"].items() <= together.tally.to_json()["columns"].items()
+        assert alone.tally.columns[feature.want.name].missing == columns[feature.want].null_count
 
 
 def test_weights_count_as_repeats_in_statistics_and_defaults():
