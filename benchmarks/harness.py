@@ -120,6 +120,17 @@ def execute(command, environment=None):
     return end - started, peak, json.loads(text) if text.startswith("{") else {}
 
 
+def _kernels():
+    cache = Path(os.getenv("NUMBA_CACHE_DIR") or HERE.parent / "nncore")
+    return {(path, path.stat().st_mtime) for path in cache.rglob("*.nbc")}
+
+
+def _warm(contender):
+    """A run that had to compile is made again."""
+    before, result = _kernels(), _run(contender)
+    return result if _kernels() == before else _run(contender)
+
+
 def _run(contender):
     out = folder(contender.name)
     shutil.rmtree(out, ignore_errors=True)
@@ -145,7 +156,7 @@ def race(contenders, repeats):
             if turn and ("error" in result or contender.once or result["runs"][0] > PATIENCE):
                 continue
             try:
-                seconds, peak, said = _run(contender)
+                seconds, peak, said = _warm(contender)
                 if contender.check and not turn:
                     pair = folder(contender.against or contender.name), folder(contender.name)
                     result["agrees"], result["check"] = contender.check(*pair)
