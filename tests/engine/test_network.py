@@ -15,6 +15,7 @@ from nncore.network import blanks, units
 from nncore.network.block import Block
 from nncore.network.cost import cost, gradient, numerical_gradient, totals
 from nncore.network.decision import Decision
+from nncore.network.product import padded, product
 from nncore.network.propagation import logits
 from nncore.network.targets import one_hot
 from nncore.network.theta import Network, aligned
@@ -99,6 +100,15 @@ def test_sparse_rows_give_what_dense_ones_do(sizes):
     np.testing.assert_allclose(
         everything(network, scipy.sparse.csr_array(x), y), everything(network, x, y), atol=1e-12
     )
+
+
+@given(st.integers(0, 40), st.integers(0, 40), st.sampled_from([1, 2, 16, 25, 40, 96]), st.sampled_from("CF"))
+def test_products_in_lanes_are_matrix_products(rows, inner, columns, order):
+    rng = np.random.default_rng(0)
+    a, b = np.asarray(rng.normal(size=(rows, inner)), order=order), rng.normal(size=(inner, columns))
+    out = padded(np.ones((rows, columns)))
+    product(out, out, a, padded(b))
+    np.testing.assert_allclose(out[:, :columns], 1 + a @ b, atol=1e-12)
 
 
 def by_the_book(network, x, codes):

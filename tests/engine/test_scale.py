@@ -63,7 +63,7 @@ def test_knots_that_are_worked_out_on_each_pass_give_the_same_theta(monkeypatch,
     held = fitted(columns, steps=2, optimizer=optimizer)
     monkeypatch.setattr("nncore.stages.prepare.HELD_BYTES", 0)
     afresh = fitted(columns, steps=2, optimizer=optimizer)
-    assert 2 * afresh.rows.training.chunks[0].nbytes < held.rows.training.chunks[0].nbytes
+    assert 3 * afresh.rows.training.chunks[0].nbytes < held.rows.training.chunks[0].nbytes
     assert np.array_equal(held.model.network.flat, afresh.model.network.flat)
 
 
