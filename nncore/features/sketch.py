@@ -118,10 +118,10 @@ def _totals(x: Array, weights: Array | None, about: Array) -> tuple[Array, Array
     fold = max(1, 64 // width) if weights is None and x.flags.c_contiguous else 1
     present, missing, total = np.zeros((3, fold * width))
     low, high = np.full(fold * width, np.inf), np.full(fold * width, -np.inf)
-    whole = len(x) - len(x) % fold
+    whole, abouts = len(x) - len(x) % fold, np.tile(about, fold)
     for part in (x[:whole].reshape(-1, fold * width), x[whole:]):
         w = np.ones(len(part)) if weights is None else weights
-        _sweep(part, w, np.tile(about, fold), present, missing, total, low, high)
+        _sweep(part, w, abouts, present, missing, total, low, high)
     present, missing, total = (sums.reshape(fold, width).sum(axis=0) for sums in (present, missing, total))
     low, high = low.reshape(fold, width).min(axis=0), high.reshape(fold, width).max(axis=0)
     mean = np.where(low == high, low, about + total / np.where(present > 0, present, 1))

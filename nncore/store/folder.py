@@ -144,10 +144,8 @@ class Folder:
 
     def seal(self, name: str) -> str:
         """Start to write a file out, without waiting. Its checksum will tell whether a power cut came first."""
-        with self.open(name) as file:
-            checksum = xxh3_128()
-            while some := file.read(2**18):
-                checksum.update(some)
+        with Path(self.url, name).open("rb") as file:
+            checksum = hashlib.file_digest(file, xxh3_128)
             if hasattr(os, "posix_fadvise"):
                 os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
         return checksum.hexdigest()
