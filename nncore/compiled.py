@@ -13,7 +13,7 @@ from numba.core.runtime import rtsys
 
 F = TypeVar("F", bound=Callable[..., Any])
 #: The files whose loops are compiled into those of other files.
-CALLED = ("network/*.py", "sources/digits.py", "sources/scanning.py")
+CALLED = ("network/*.py",)
 
 
 @cache

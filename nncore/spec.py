@@ -63,6 +63,9 @@ class Reading(Settings):
         "auto", description="The file format. By default it is told from each file."
     )
     separator: str = Field("", description="The character between CSV fields. By default it is detected.")
+    quote: str = Field(
+        "", description="The character that quotes CSV fields, or none. By default it is detected."
+    )
     header: Literal["auto", "yes", "no"] = Field(
         "auto", description="Whether the first CSV row names the columns."
     )

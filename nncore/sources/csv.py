@@ -1,4 +1,4 @@
-"""CSV and its kin, parsed by Arrow: as it stands where it can be, and mended first where it must be."""
+"""CSV and its kin: a block is parsed as it stands where it can be, and row by row where it must be."""
 
 import re
 from collections.abc import Sequence
@@ -9,23 +9,23 @@ from typing import ClassVar
 
 import numpy as np
 import pyarrow as pa
-from pyarrow import csv
 
 from nncore.errors import UserError
 from nncore.features.columns import Want
-from nncore.sources.cells import BadCell, Mask, spread, whole
+from nncore.sources.cells import BadCell, spread, whole
 from nncore.sources.convert import CATEGORY
-from nncore.sources.dialect import Layout
+from nncore.sources.dialect import Layout, is_typed
 from nncore.sources.piece import Asked, Chunk, Names, Piece
-from nncore.sources.rows import COMPILED_BYTES, Scan
+from nncore.sources.quoting import Row, Syntax
 from nncore.sources.spelling import NO_NUMBER
-from nncore.sources.text import TextPiece, not_text
+from nncore.sources.text import Misquoted, TextPiece, lines
 
 
 @dataclass(frozen=True, kw_only=True)
 class CsvPiece(TextPiece):
     """Its `first_row` and its blocks count the header as a row, since the wants may yet decide on that."""
 
+    syntax: Syntax
     layout: Layout
 
     untyped: ClassVar[bool] = True
@@ -44,21 +44,19 @@ class CsvPiece(TextPiece):
         return places
 
     def schema(self) -> pa.Schema:
-        return pa.schema([(name, pa.string()) for name in self.places])
+        return pa.schema([(name, pa.string()) for name in self.places][: self.layout.shown])
 
     def expecting(self, wants: Sequence[Want]) -> Piece:
-        if self.reading.header != "auto":
-            return self
-        cells, own = (
-            Names(self.layout.first),
-            [want.name for want in wants if want.name not in dict(self.file.partitions)],
-        )
-        if any(cells.match(name) for name in own):
-            return replace(self, layout=self.layout._replace(header=True))
+        layout, cells = self.layout, Names(self.layout.first)
+        own = [want.name for want in wants if want.name not in dict(self.file.partitions)]
         numbered = [int(match[1]) for name in own if (match := re.fullmatch(r"column_(\d+)", name))]
-        if own and len(numbered) == len(own) and any(self.layout.first[n - 1 : n] != ("",) for n in numbered):
-            return replace(self, layout=self.layout._replace(header=False))
-        return self
+        layout = layout._replace(shown=max([layout.shown, *numbered]))
+        if self.reading.header == "auto":
+            if any(cells.match(name) for name in own):
+                layout = layout._replace(header=True)
+            elif len(numbered) == len(own) and any(layout.first[n - 1 : n] != ("",) for n in numbered):
+                layout = layout._replace(header=False)
+        return replace(self, layout=layout)
 
     def mark(self, column: str) -> str:
         return self.layout.marks[self.places[column]] if column in self.places else ""
@@ -66,68 +64,78 @@ class CsvPiece(TextPiece):
     def row_number(self, row: int) -> int:
         return max(0, row - self.layout.header)
 
+    def count(self, data: bytes, *, final: bool) -> tuple[int, int]:
+        if self.syntax.is_one_row_a_line(data):
+            return len(data), len(lines(data, self.syntax.blanks)[0])
+        size = self.syntax.whole_rows(data, final=final)
+        rows = self.syntax.rows(self.syntax.standard(data[:size]))
+        if not self.reading.quote:  # Whoever names the quote has settled what it means.
+            self._refuse_swallowed(rows)
+        return size, len(rows)
+
+    def _refuse_swallowed(self, rows: list[Row]) -> None:
+        """Two stray quotes make one field of all the rows between them. Real line breaks seldom look so."""
+        spanning = {n: found for n, row in enumerate(rows) if len(found := row.text.splitlines()) > 1}
+        suspects = [n for n, found in spanning.items() if all(map(self._looks_whole, filter(None, found)))]
+        if 2 * sum(len(spanning[n]) for n in suspects) > sum(map(len, spanning.values())):
+            raise Misquoted(
+                suspects[0],
+                f"a quoted field runs over {len(spanning[suspects[0]]):,} lines that look like whole rows. "
+                f"Set reading.quote to none if they are rows, or to {self.syntax.quote.decode()} if they are one value.",
+            )
+
+    def _looks_whole(self, line: bytes) -> bool:
+        """Whether a line has the table's fields, with numbers and dates where the table has them."""
+        cells = [cell.strip("\"' ") for cell in line.decode().split(self.syntax.separator.decode())]
+        fitting = (is_typed(cells[place]) or cells[place] in NO_NUMBER for place in self.layout.typed)
+        return len(cells) == self.layout.fields and all(fitting)
+
     def parse(self, data: bytes, first_row: int, rows: int, asked: Asked) -> Chunk:
         totals = not first_row and self.offset + len(data) >= self.file.size and self._ends_in_totals(data)
         if self.layout.header and not first_row:
-            data, rows = data[_first_end(data, self) + 1 :], rows - 1
-        first_row = self.row_number(first_row)
+            data, rows = data[self.layout.first_bytes :], rows - 1
+        data, first_row = self.syntax.standard(data), self.row_number(first_row)
         if not rows:
             return Chunk(first_row, 0, {})
-        if self.syntax.padded:
-            data = Scan(data, self.syntax).unpadded().data
         commas = [wants[0].spelling == "," for wants in asked.values() if wants[0].kind == "number"]
         mark = "," if 2 * sum(commas) > len(commas) else "."
-        quick = {name: _quickest(wants, mark) for name, wants in asked.items()}
+        types = {self.places[name]: _quickest(wants, mark) for name, wants in asked.items()}
+        # The fields that separators at the end of each line make must be empty.
+        types |= dict.fromkeys(range(len(self.places), self.layout.fields), pa.null())
         with suppress(pa.ArrowInvalid):
-            if len(data) >= COMPILED_BYTES and (columns := self._plain(data, rows, quick, mark)):
-                return Chunk(first_row, rows, columns)
-            if not totals and (table := self._table(data, quick, mark)).num_rows == rows:
-                return Chunk(first_row, rows, {name: whole(table[name]) for name in asked})
-        data, good, bad = self._mended(Scan(data, self.syntax), totals)
-        if not good.any():
-            return Chunk(first_row, rows, dict.fromkeys(asked, pa.nulls(rows, pa.string())), bad)
-        try:
-            table = self._table(data, dict.fromkeys(asked, pa.string()), mark)
-        except pa.ArrowInvalid as error:
-            if "UTF8" in str(error):
-                raise not_text(self.file, self.reading) from None
+            table = self.syntax.table(
+                data, self.layout.fields, types or {0: pa.binary()}, [*NO_NUMBER, " "], mark
+            )
+            if table.num_rows == rows and not totals:
+                return Chunk(first_row, rows, {name: whole(table[str(self.places[name])]) for name in asked})
+        if len(found := self.syntax.rows(data)) != rows:
             raise UserError(
-                f"{self.file.url}, after row {first_row}: {error}. Check its quotes and backslashes."
-            ) from None
-        columns = {name: spread(whole(table[name]), good) if bad else whole(table[name]) for name in asked}
-        return Chunk(first_row, rows, columns, bad)
+                f"{self.file.url}, after row {first_row}: the rows cannot be told apart. Set reading.quote."
+            )
+        return self._row_by_row(found, totals, asked)._replace(first_row=first_row)
 
-    def _plain(
-        self, data: bytes, rows: int, types: dict[str, pa.DataType], mark: str
-    ) -> dict[str, pa.Array] | None:
-        from nncore.sources import plain_csv
-
-        separator, quote, backslash, _, _ = self.syntax
-        if quote != b'"' or backslash or separator == mark.encode() or self._ends_in_totals(data):
-            return None
-        by_place = {self.places[name]: kind for name, kind in types.items()}
-        columns = plain_csv.parse(data, rows, len(self.places), by_place, separator, mark)
-        return {name: columns[self.places[name]] for name in types} if columns else None
-
-    def _table(self, data: bytes, types: dict[str, pa.DataType], mark: str) -> pa.Table:
-        separator, quote, backslash, _, _ = self.syntax
-        types = types or {next(iter(self.places)): pa.binary()}
-        return csv.read_csv(
-            pa.BufferReader(data),
-            csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=list(self.places)),
-            csv.ParseOptions(
-                delimiter=separator.decode(),
-                quote_char=quote.decode(),
-                escape_char=backslash and "\\",
-                newlines_in_values=True,
-            ),
-            csv.ConvertOptions(
-                column_types=types,
-                include_columns=list(types),
-                null_values=[*NO_NUMBER, " "],
-                decimal_point=mark,
-            ),
-        )
+    def _row_by_row(self, rows: list[Row], totals: bool, asked: Asked) -> Chunk:
+        """The rows that fit the table, less their trailing separators, and the others as bad cells."""
+        width, separator, texts, bad = len(self.places), self.syntax.separator, [], []
+        for number, (text, fields) in enumerate(rows):
+            kept, *surplus = text.rsplit(separator, max(fields - width, 0))
+            if fields < self.layout.shown and fields < width:
+                reason = f"has {fields} of the table's {width} fields"
+            elif any(cell.strip() not in (b"", b'""') for cell in surplus):
+                reason = f"has {fields} fields, but the table has {width}"
+            elif totals and number == len(rows) - 1:
+                reason = "is a row of totals"
+            else:
+                texts.append(kept + separator * (width - fields))
+                continue
+            bad.append(BadCell(number, "", text[:200].decode(errors="replace"), reason))
+        if not texts:
+            return Chunk(0, len(rows), dict.fromkeys(asked, pa.nulls(len(rows), pa.string())), bad)
+        types = {self.places[name]: pa.string() for name in asked} or {0: pa.binary()}
+        table, good = self.syntax.table(b"\n".join([*texts, b""]), width, types), np.ones(len(rows), bool)
+        good[[cell.row for cell in bad]] = False
+        columns = {name: spread(whole(table[str(self.places[name])]), good) for name in asked}
+        return Chunk(0, len(rows), columns, bad)
 
     def _ends_in_totals(self, data: bytes) -> bool:
         """Whether a sheet's last row is the word Total, some empty cells and some numbers."""
@@ -135,34 +143,6 @@ class CsvPiece(TextPiece):
         cells = [cell.strip(b'" ') for cell in last]
         words = b" ".join(cell for cell in cells if re.search(rb"[A-Za-z]{2}", cell))
         return b"" in cells and bool(re.fullmatch(rb"(?i)(grand )?(totals?|sum):?", words))
-
-    def _mended(self, scan: Scan, totals: bool) -> tuple[bytes, Mask, list[BadCell]]:
-        """The rows that fit the table, less trailing separators; which those are; and the others."""
-        (starts, ends), fields, width = scan.rows, scan.fields(), len(self.places)
-        good, stops = fields == width, ends.copy()
-        for row in np.flatnonzero(fields > width).tolist():
-            stops[row] = scan.separators[np.searchsorted(scan.separators, starts[row]) + width - 1]
-            good[row] = not scan.data[stops[row] : ends[row]].strip(b' "' + self.syntax.separator)
-        reasons = {
-            row: f"has {fields[row]} of the table's {width} fields"
-            if fields[row] < width
-            else f"has {fields[row]} fields, but the table has {width}"
-            for row in np.flatnonzero(~good).tolist()
-        }
-        if totals:
-            good[-1], reasons[len(good) - 1] = False, "is a row of totals"
-        bad = [
-            BadCell(row, "", scan.data[starts[row] : ends[row]][:200].decode(errors="replace"), reason)
-            for row, reason in reasons.items()
-        ]
-        spans = zip(starts[good].tolist(), stops[good].tolist(), strict=True)
-        return b"\n".join([*(scan.data[start:stop] or b'""' for start, stop in spans), b""]), good, bad
-
-
-def _first_end(data: bytes, piece: TextPiece) -> int:
-    """Where the first row ends. Most headers are found without a scan of the whole block."""
-    ends = Scan(data[: 2**14], piece.syntax).rows[1]
-    return int((ends if len(ends) else Scan(data, piece.syntax).rows[1])[0])
 
 
 def _quickest(wants: Sequence[Want], mark: str) -> pa.DataType:

@@ -1,10 +1,7 @@
 """How a CSV file is laid out: its separator, its title lines, its header and its decimal marks."""
 
 import re
-import tempfile
 from collections import Counter
-from itertools import pairwise
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -12,14 +9,17 @@ import numpy as np
 from nncore.errors import UserError
 from nncore.features.buffers import strings
 from nncore.sources import spelling
-from nncore.sources.rows import Scan, Syntax
+from nncore.sources.quoting import Syntax
 from nncore.spec import Reading
 
 # The rarer a character is within values, the sooner it wins a tie.
 _SEPARATORS = (b"\t", b";", b"|", b",")
-_SAMPLE_CELLS = 20_000
+_SAMPLE_LINES, _SAMPLE_CELLS = 200, 20_000
 _TITLE_ROWS = 30
-_TYPED = re.compile(r"(?i)[-+−($€£¥₹ ]*[.,]?\d[-+\d.,:/'’\setz]*([ap]m)?[-%$€£¥₹)]*|true|false|-?inf")
+#: Whether a cell looks like a number, a date or a boolean.
+is_typed = re.compile(
+    r"(?i)[-+−($€£¥₹ ]*[.,]?\d[-+\d.,:/'’\setz]*([ap]m)?[-%$€£¥₹)]*|true|false|-?inf"
+).fullmatch
 _NO_VALUE = frozenset(spelling.NO_NUMBER)
 
 
@@ -32,108 +32,121 @@ class Layout(NamedTuple):
     header: bool = False
     #: The decimal mark of each column, where the start of the file shows it.
     marks: tuple[str, ...] = ()
+    #: How many columns are shown. Those after them have no name, and are empty at the start of the file.
+    shown: int = 0
+    #: The usual number of fields in a row. Separators at the end of each line make it more than the columns.
+    fields: int = 0
+    #: The size of the first row in the file.
+    first_bytes: int = 0
+    #: The places of the columns that hold only numbers, dates or booleans.
+    typed: tuple[int, ...] = ()
 
 
 def sniff(sample: bytes, reading: Reading) -> tuple[Syntax, int, Layout]:
     """From a file's first lines: its syntax, the byte at which the table begins, and the table's layout."""
     declared = re.match(rb'(?i)"?sep=(.)"?\1*[\r\n]+', sample)
     skipped = declared.end() if declared else 0
-    sample = sample[skipped:]
-    syntax = _syntax(sample, _given(reading) or (declared[1] if declared else b""))
-    scan = Scan(sample, syntax)
-    rows = _cells(scan.unpadded() if syntax.padded else scan)
-    if not rows:
+    lines = sample[skipped:].splitlines(keepends=True)
+    separator = _character("separator", reading.separator) or (declared[1] if declared else b"")
+    syntax = _syntax(b"".join(lines[:_SAMPLE_LINES]), separator, reading.quote)
+    if syntax.separator == b"\t" and not reading.quote and _is_unquoted(sample[skipped:], syntax):
+        syntax = syntax._replace(quote=b"")
+    text = syntax.standard(b"".join(lines))
+    if not (found := syntax.rows(b"".join(text.splitlines(keepends=True)[: 5 * _SAMPLE_LINES]))):
         return syntax, skipped, Layout()
-    start = _title_rows(rows)
-    first, *rest = rows[start:]
-    header = _is_header(first, rest) if reading.header == "auto" else reading.header == "yes"
-    width = _width(first, rest, header)
-    columns = [[row[column] for row in rest if column < len(row)] for column in range(width)]
-    first = (first + [""] * width)[:width]
-    marks = _marks([[cell, *cells] for cell, cells in zip(first, columns, strict=True)], syntax.separator)
-    return syntax, skipped + int(scan.rows[0][start]), Layout(tuple(first), header, marks)
+    found = found[: max(_TITLE_ROWS + 1, min(_SAMPLE_LINES, _SAMPLE_CELLS // found[-1].fields))]
+    rows = [[cell.strip() for cell in row] for row in syntax.cells(found)]
+    start, end = _title_rows(rows), 0
+    for row in found[: start + 1]:
+        end = text.index(row.text, end) + len(row.text)
+    # The standard text has the same lines as the file, but not the same bytes.
+    below = len(text[:end].splitlines())
+    above = below - len(found[start].text.splitlines())
+    layout = _layout(rows[start], rows[start + 1 :], reading.header, syntax.separator)
+    return (
+        syntax,
+        skipped + sum(map(len, lines[:above])),
+        layout._replace(first_bytes=sum(map(len, lines[above:below]))),
+    )
 
 
-def _given(reading: Reading) -> bytes:
-    separator = {"\\t": "\t", "tab": "\t", "space": " "}.get(reading.separator, reading.separator).encode()
-    if len(separator) > 1 or separator in (b'"', b"\r", b"\n"):
-        raise UserError(f"reading.separator is {reading.separator!r}. Give one ASCII character, or 'tab'.")
-    return separator
+def _character(setting: str, given: str) -> bytes:
+    character = {"\\t": "\t", "tab": "\t", "space": " ", "none": ""}.get(given, given).encode()
+    if len(character) > 1 or character in (b"\r", b"\n", b'"' if setting == "separator" else b" "):
+        other = "'tab'" if setting == "separator" else "'none'"
+        raise UserError(f"reading.{setting} is {given!r}. Give one ASCII character, or {other}.")
+    return character
 
 
-def _syntax(sample: bytes, given: bytes) -> Syntax:
-    """The syntax under which most rows have one number of fields. Unless that is plain, DuckDB is asked."""
+def _syntax(sample: bytes, given: bytes, quote: str) -> Syntax:
+    """The syntax under which most rows have one number of fields."""
 
-    def candidate(separator: bytes, quote: bytes = b'"', backslash: bool = False) -> Syntax:
-        padded = separator == b" " or sample.count(separator + b" ") > 0.9 * sample.count(separator)
-        return Syntax(separator, quote, backslash, padded)
+    def candidate(separator: bytes) -> Syntax:
+        padded = separator == b" " or sample.count(separator + b" ") > 0.9 * sample.count(separator) > 0
+        syntax = Syntax(separator, _character("quote", quote or '"'), padded)
+        return syntax._replace(quote=b"'") if not quote and _is_single_quoted(sample, syntax) else syntax
 
     def agreement(syntax: Syntax) -> float:
-        scan = Scan(sample, syntax)
-        if syntax.separator == b" ":
-            scan = Scan(re.sub(rb" +(?=[\r\n])", b"", sample), syntax).unpadded()
-        counts = np.bincount(scan.fields(), minlength=3)
-        if syntax.quote != b'"' and scan.runaway() is not None:
-            return 0
+        text = re.sub(rb" +(?=[\r\n])", b"", sample) if syntax.separator == b" " else sample
+        counts = np.bincount([row.fields for row in syntax.rows(syntax.standard(text))], minlength=3)
         return float(counts[2:].max() / max(1, counts.sum()))
 
-    options = [candidate(mark) for mark in ([given] if given else _SEPARATORS) if given or mark in sample]
-    if (
-        not options
-        or max(map(agreement, options)) < 1
-        or re.search(rb"""(?m)\\"|(^|[,;\t|])'.*'([,;\t|]|\r?$)""", sample)
-    ):
-        sniffed = [
-            candidate(*found)
-            for found in _ask_duckdb(sample)
-            if found[0] == given or (not given and found[0] in _SEPARATORS)
-        ]
-        options = [found for found in sniffed if found[1:3] != (b'"', False)] + options
-    best = max(options, key=agreement, default=candidate(b","))
-    if given or agreement(best) >= 0.5:
+    if given:
+        return candidate(given)
+    options = {(syntax := candidate(mark)): agreement(syntax) for mark in _SEPARATORS if mark in sample}
+    # Under the wrong separator, quotes close in the middle of a field.
+    best = max(
+        options,
+        key=lambda syntax: options[syntax] * (1 if syntax.is_one_row_a_line(sample) else 0.99),
+        default=Syntax(b","),
+    )
+    if options.get(best, 0) >= 0.5:
         return best
     # Words have spaces between them too, so it takes numbers to make columns of them.
-    spaced = candidate(b" ")
-    if agreement(spaced) > 0.9 and re.search(rb"(?m)(^| )-?[\d.]+( |\r?$)", sample):
+    if agreement(spaced := candidate(b" ")) > 0.9 and re.search(rb"(?m)(^| )-?[\d.]+( |\r?$)", sample):
         return spaced
-    return best if agreement(best) > 0.2 and best.separator in sample.splitlines()[0] else candidate(b",")
+    return (
+        best if options.get(best, 0) > 0.2 and best.separator in sample.splitlines()[0] else candidate(b",")
+    )
 
 
-def _ask_duckdb(sample: bytes) -> list[tuple[bytes, bytes, bool]]:
-    """The separator, the quote and whether a backslash escapes it, if the sniffer finds a dialect."""
-    import duckdb
-
-    config: dict[str, str | bool | int | float | list[str]] = {
-        "autoinstall_known_extensions": False,
-        "autoload_known_extensions": False,
-        "threads": 1,
-    }
-    with tempfile.TemporaryDirectory() as folder, duckdb.connect(config=config) as database:
-        (path := Path(folder, "sample.csv")).write_bytes(sample)
-        query = "select Delimiter, Quote, Escape from sniff_csv(?, ignore_errors = true, all_varchar = true)"
-        try:
-            found = database.execute(query, [str(path)]).fetchall()
-        except duckdb.Error:
-            return []
-    # It names no quote when the sample holds none, although later rows may.
-    return [(mark.encode(), b"'" if quote == "'" else b'"', escape == "\\") for mark, quote, escape in found]
+def _is_single_quoted(sample: bytes, syntax: Syntax) -> bool:
+    """Whether a whole column is in single quotes, and no cell in double ones."""
+    if b"'" not in sample:
+        return False
+    rows = [line.split(syntax.separator) for line in sample.splitlines() if line.strip(syntax.blanks)]
+    openers = Counter((place, cell.strip()[:1]) for row in rows for place, cell in enumerate(row))
+    column = any(mark == b"'" and count > max(1, 0.7 * len(rows)) for (_, mark), count in openers.items())
+    plain = not any(mark == b'"' for _, mark in openers)
+    return column and plain and syntax._replace(quote=b"'").is_one_row_a_line(sample)
 
 
-def _cells(scan: Scan) -> list[list[str]]:
-    """The first rows, cut into trimmed cells."""
-    rows: list[list[str]] = []
-    quote, count = scan.syntax.quote.decode(), 0
-    for start, end in zip(*(places.tolist() for places in scan.rows), strict=True):
-        low, high = np.searchsorted(scan.separators, [start, end])
-        cuts = [start - 1, *scan.separators[low:high].tolist(), end]
-        cells = [scan.data[left + 1 : right].decode() for left, right in pairwise(cuts)]
-        rows.append(
-            [(cell[1:-1].replace(quote * 2, quote) if cell[:1] == quote else cell).strip() for cell in cells]
-        )
-        count += len(cells)
-        if len(rows) >= 200 or (count > _SAMPLE_CELLS and len(rows) > _TITLE_ROWS):
-            break
-    return rows
+def _is_unquoted(sample: bytes, syntax: Syntax) -> bool:
+    """Whether quotes are plain text, as in much tab-separated data: they are misplaced, and no row needs them."""
+    size = syntax.whole_rows(sample, final=True)
+    widths = {line.count(syntax.separator) for line in sample.splitlines() if line}
+    return size < len(sample) and len(widths) == 1 and syntax.is_one_row_a_line(sample[:size])
+
+
+def _layout(first: list[str], rest: list[list[str]], given: str, separator: bytes) -> Layout:
+    header = _is_header(first, rest) if given == "auto" else given == "yes"
+    fields = _usual(rest if header and rest else [first, *rest])
+    body = [row for row in rest if len(row) == fields]
+    if not header:
+        first = (first + [""] * fields)[:fields]
+    elif len(first) + 1 == fields and first[-1] and 2 * sum(bool(row[-1]) for row in body) > len(body) > 1:
+        # R writes the names of the rows, which are distinct, with no heading.
+        first = ["", *first] if len({row[0] for row in body}) == len(rest) else first
+    used = [first, *(row for row in body if len(row) == len(first))]
+    shown = max(
+        (place + 1 for row in used for place, cell in enumerate(row) if cell or not header), default=1
+    )
+    first = first[: max(shown, fields)]
+    columns = [[row[place] for row in rest if place < len(row)] for place in range(len(first))]
+    marks = _marks([[cell, *cells] for cell, cells in zip(first, columns, strict=True)], separator)
+    values = [[cell for cell in column[:20] if cell not in _NO_VALUE] for column in columns]
+    typed = tuple(place for place, cells in enumerate(values) if cells and all(map(is_typed, cells)))
+    return Layout(tuple(first), header, marks, shown, max(fields, len(first)), 0, typed)
 
 
 def _filled(row: list[str]) -> int:
@@ -154,7 +167,7 @@ def _title_rows(rows: list[list[str]]) -> int:
         return row[0].startswith("#") and not _names_types(row, rows[1:2] if len(row) == usual else [])
 
     def is_lone(row: list[str]) -> bool:
-        return _filled(row) == 1 < full and bool(row[0]) and not _TYPED.fullmatch(row[0])
+        return _filled(row) == 1 < full and bool(row[0]) and not is_typed(row[0])
 
     def is_full(row: list[str]) -> bool:
         # A data frame's index has no name.
@@ -174,11 +187,11 @@ def _title_rows(rows: list[list[str]]) -> int:
 def _names_types(row: list[str], below: list[list[str]]) -> bool:
     """Whether a word stands above a column that holds mostly numbers, dates or booleans."""
     for column, name in enumerate(row):
-        if name not in _NO_VALUE and not _TYPED.fullmatch(name):
+        if name not in _NO_VALUE and not is_typed(name):
             cells = [
                 cell for other in below[:20] for cell in other[column : column + 1] if cell not in _NO_VALUE
             ]
-            if 2 * sum(bool(_TYPED.fullmatch(cell)) for cell in cells) > len(cells):
+            if 2 * sum(bool(is_typed(cell)) for cell in cells) > len(cells):
                 return True
     return False
 
@@ -194,18 +207,9 @@ def _is_header(first: list[str], rest: list[list[str]]) -> bool:
         and "." in rest[0][0]
     ):
         return True
-    if any(_TYPED.fullmatch(cell) for cell in first):
+    if any(is_typed(cell) for cell in first):
         return False
     return not any(cell and cell == below for row in rest for cell, below in zip(first, row, strict=False))
-
-
-def _width(first: list[str], rest: list[list[str]], header: bool) -> int:
-    """The number of columns. Separators that only trail a header make none."""
-    usual = _usual([first, *rest])
-    if not header:
-        return usual
-    used = [first, *(row for row in rest if len(row) == len(first) == usual)]
-    return max((column + 1 for row in used for column, cell in enumerate(row) if cell), default=1)
 
 
 def _marks(columns: list[list[str]], separator: bytes) -> tuple[str, ...]:

@@ -5,12 +5,10 @@ import re
 from nncore.errors import UserError
 from nncore.sources.files import File
 from nncore.sources.piece import Piece
-from nncore.sources.rows import Syntax
 from nncore.sources.text import head, not_text
 from nncore.spec import Reading
 
 _LIBSVM_LINE = re.compile(rb"\s*([-+\d.,e]+|\w+(?=\s+\d+:))?(\s*qid:\S+)?((^|\s+)\d+:[^\s:,;]+)*\s*(#.*)?")
-_JSON_SAMPLE_BYTES = 2**20
 
 
 def whole_file(file: File, reading: Reading) -> Piece:
@@ -25,12 +23,11 @@ def whole_file(file: File, reading: Reading) -> Piece:
         if format == "libsvm":
             from nncore.sources.libsvm import LibsvmPiece
 
-            return LibsvmPiece(file=file, reading=reading, syntax=Syntax(comment=b"#"), offset=offset)
+            return LibsvmPiece(file=file, reading=reading, offset=offset)
         if format == "jsonl":
-            from nncore.sources.jsonl import JsonPiece, keys
+            from nncore.sources.jsonl import JsonPiece
 
-            schema = keys(head(file, reading, _JSON_SAMPLE_BYTES)[0])
-            return JsonPiece(file=file, reading=reading, syntax=Syntax(), offset=offset, keys=schema)
+            return JsonPiece(file=file, reading=reading, offset=offset)
         from nncore.sources.csv import CsvPiece
         from nncore.sources.dialect import sniff
 

@@ -4,80 +4,78 @@ import json
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.json as arrow_json
 
-from nncore.features.buffers import strings
+from nncore.features.buffers import strings, to_numpy
 from nncore.features.columns import Want
 from nncore.sources.cells import BadCell, spread, whole
 from nncore.sources.piece import Asked, Chunk, Names, Piece
-from nncore.sources.rows import Scan, Syntax
-from nncore.sources.text import TextPiece
+from nncore.sources.text import TextPiece, lines
+
+#: Holds integers that int64 cannot, and that float64 would round.
+_LONG = pa.decimal128(38, 0)
 
 
 @dataclass(frozen=True, kw_only=True)
 class JsonPiece(TextPiece):
-    #: The keys and types of the first lines.
-    keys: pa.Schema
+    #: The keys of the whole file, each with the type that holds all its values.
+    keys: pa.Schema | None = None
 
     def schema(self) -> pa.Schema:
-        """A key that has shown only nulls is taken as text, which holds whatever may come."""
-        return pa.schema({key.name: pa.string() if key.type == pa.null() else key.type for key in self.keys})
+        return _keys(self) if self.keys is None else self.keys
+
+    def split(self) -> Sequence[Piece]:
+        return TextPiece.split(replace(self, keys=self.schema()))
 
     def expecting(self, wants: Sequence[Want]) -> Piece:
-        """A key that the first lines lack may still come."""
-        names = Names([*self.keys.names, *dict(self.file.partitions)])
-        later = {want.name: pa.null() for want in wants if want.optional and names.match(want.name) is None}
-        return replace(self, keys=pa.schema([*self.keys, *later.items()]))
+        """Writers leave out the keys of missing values, so a whole file may lack one. It cannot lack most."""
+        own = self.schema()
+        names = Names([*own.names, *dict(self.file.partitions)])
+        features = [want for want in wants if want.kind not in ("raw", "id")]
+        present = sum(names.match(want.name) is not None for want in features)
+        absent = {want.name: pa.string() for want in features if names.match(want.name) is None}
+        return replace(self, keys=pa.schema([*own, *absent.items()]) if present >= len(absent) else own)
 
     def parse(self, data: bytes, first_row: int, rows: int, asked: Asked) -> Chunk:
-        own = self.schema()
-        types = {name: own.field(name).type for name in asked}
-        for name, wants in asked.items():
-            if self.keys.field(name).type in (pa.int64(), pa.null()) and {want.kind for want in wants} == {
-                "number"
-            }:
-                types[name] = pa.float64()
+        types = {name: self.schema().field(name).type for name in asked}
         with suppress(pa.ArrowException):
             if (table := _table(data, pa.schema(types))).num_rows == rows:
                 table.validate(full=True)
                 return Chunk(first_row, rows, {name: whole(table[name]) for name in asked})
         records, bad = _records(data)
-        columns = {}
-        for name, wants in asked.items():
-            values = [record.get(name) for record in records]
-            columns[name] = _column(values, types[name])
-            if columns[name].type != types[name] and any(want.kind == "raw" for want in wants):
-                # A column that is copied to the output must have one type from its first row to its last.
-                for row, value in enumerate(values):
-                    if value is not None and _column([value], types[name]).type != types[name]:
-                        values[row] = None
-                        bad.append(
-                            BadCell(
-                                row, name, str(value)[:200], f"is not {types[name]} as the first rows are"
-                            )
-                        )
-                columns[name] = _column(values, types[name])
+        columns = {name: _column([record.get(name) for record in records], types[name]) for name in asked}
         return Chunk(first_row, rows, columns, bad)
 
 
-def keys(sample: bytes) -> pa.Schema:
-    """The keys of some lines, each with the type that holds all its values."""
+@lru_cache(maxsize=8)
+def _keys(piece: JsonPiece) -> pa.Schema:
+    """Any line may bring a new key, or a wider type, so all of them are read."""
+    types: dict[str, pa.DataType] = {}
+    for data, _ in piece.read_blocks():
+        for name, type in _types(data).items():
+            try:
+                both = [pa.schema({name: known}) for known in (type, types.get(name, type))]
+                types[name] = pa.unify_schemas(both, promote_options="permissive")[0].type
+            except pa.ArrowException:
+                types[name] = pa.string()
+    return pa.schema({name: pa.string() if type == pa.null() else type for name, type in types.items()})
+
+
+def _types(data: bytes) -> dict[str, pa.DataType]:
     with suppress(pa.ArrowException):
-        return _as_written(_table(sample).schema)
-    records, _ = _records(sample)
+        table = _table(data)
+        floats = [to_numpy(whole(column), 0) for column in table.columns if column.type == pa.float64()]
+        if not any((np.abs(values) >= 2**63).any() for values in floats):
+            # Arrow takes some strings for times, but a kept column must come out as it went in.
+            return {f.name: pa.string() if pa.types.is_timestamp(f.type) else f.type for f in table.schema}
+    records, _ = _records(data)
     names = dict.fromkeys(name for record in records for name in record)
-    return pa.schema({name: _column([record.get(name) for record in records]).type for name in names})
-
-
-def _as_written(schema: pa.Schema) -> pa.Schema:
-    """Arrow takes some strings for times, but a kept column must come out as it went in."""
-    return pa.schema(
-        {field.name: pa.string() if pa.types.is_timestamp(field.type) else field.type for field in schema}
-    )
+    return {name: _column([record.get(name) for record in records]).type for name in names}
 
 
 def _table(data: bytes, schema: pa.Schema | None = None) -> pa.Table:
@@ -90,23 +88,30 @@ def _table(data: bytes, schema: pa.Schema | None = None) -> pa.Table:
 
 def _records(data: bytes) -> tuple[list[dict[str, Any]], list[BadCell]]:
     records, bad = [], []
-    for row, (start, end) in enumerate(zip(*Scan(data, Syntax()).rows, strict=True)):
+    for row, (start, end) in enumerate(zip(*lines(data), strict=True)):
         line, record = data[start:end].decode(), None
         with suppress(ValueError, RecursionError):
             record = json.loads(line)
-        if not isinstance(record, dict):
-            record = {}
-            bad.append(BadCell(row, "", line[:200], "is not a JSON object on one line"))
-        records.append(record)
+            json.dumps(record, ensure_ascii=False).encode()  # Half of a surrogate pair is not text.
+            if isinstance(record, dict):
+                records.append(record)
+                continue
+        records.append({})
+        bad.append(BadCell(row, "", line[:200], "is not a JSON object on one line"))
     return records, bad
 
 
 def _column(values: list[Any], type: pa.DataType | None = None) -> pa.Array:
     """The values in the given type, or else in one of their own, or else as text."""
-    if type != pa.string() and not any(isinstance(value, str) for value in values):
-        lines = "\n".join(json.dumps({"value": value}) for value in values).encode()
-        for schema in [None] if type is None else [pa.schema({"value": type}), None]:
-            with suppress(pa.ArrowException):
-                return whole(_table(lines, schema)["value"])
-    texts = [value if isinstance(value, str) else json.dumps(value) for value in values if value is not None]
-    return spread(strings(texts), np.array([value is not None for value in values]))
+    given = [value for value in values if value is not None]
+    long = (
+        type is None and all(isinstance(v, int) for v in given) and max(map(abs, given), default=0) >= 2**63
+    )
+    long |= type == _LONG
+    if not long and type != pa.string() and not any(isinstance(value, str) for value in given):
+        text = "\n".join(json.dumps({"value": value}) for value in values).encode()
+        with suppress(pa.ArrowException):
+            return whole(_table(text, None if type is None else pa.schema({"value": type}))["value"])
+    spelt = [value if isinstance(value, str) else json.dumps(value) for value in given]
+    texts = spread(strings(spelt), np.array([value is not None for value in values]))
+    return texts.cast(_LONG) if long and max(map(len, spelt), default=0) <= _LONG.precision else texts

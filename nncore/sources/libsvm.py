@@ -8,35 +8,35 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from nncore.compiled import compiled
+from nncore.compiled import compiled, inlined
 from nncore.errors import MAX_FEATURES, UserError
 from nncore.features.buffers import from_numpy
 from nncore.sources.cells import BadCell, spread
 from nncore.sources.convert import SPARSE
-from nncore.sources.digits import number_at
 from nncore.sources.piece import Asked, Chunk
-from nncore.sources.rows import Scan
 from nncore.sources.table import sparse_rows
-from nncore.sources.text import TextPiece
+from nncore.sources.text import TextPiece, lines
 
 Array = NDArray[Any]
 
-_SPACE, _HASH, _POINT, _ZERO, _NINE, _COLON, _Q = b" #.09:q"
+_SPACE, _HASH, _POINT, _ZERO, _NINE, _COLON, _Q, _PLUS, _MINUS, _E = b" #.09:q+-e"
+_POWERS = 10.0 ** np.arange(309)
 
 
 @dataclass(frozen=True, kw_only=True)
 class LibsvmPiece(TextPiece):
     untyped: ClassVar[bool] = True
     label: ClassVar[str] = "label"
+    comment: ClassVar[bytes] = b"#"
 
     def schema(self) -> pa.Schema:
         return pa.schema({"label": pa.string(), "features": SPARSE})
 
     def parse(self, data: bytes, first_row: int, rows: int, asked: Asked) -> Chunk:
-        scan = Scan(data, self.syntax)
+        codes, (starts, ends) = np.frombuffer(data, np.uint8), lines(data, comment=self.comment)
         # The shortest pair is " 1:1". Pages that are never written are never allocated.
         indices, values = np.empty(len(data) // 4 + 1, np.int32), np.empty(len(data) // 4 + 1)
-        offsets, label_offsets, labels, faults = _parse(scan.codes, *scan.rows, indices, values)
+        offsets, label_offsets, labels, faults = _parse(codes, starts, ends, indices, values)
         label = pa.StringArray.from_buffers(rows, pa.py_buffer(label_offsets), pa.py_buffer(labels))
         labels[: label_offsets[-1]].tobytes().decode()
         features = sparse_rows(offsets, indices[: offsets[-1]], values[: offsets[-1]])
@@ -59,6 +59,34 @@ class LibsvmPiece(TextPiece):
         return BadCell(
             row, "features", pair.decode(errors="replace"), "is not an index, a colon and a finite number"
         )
+
+
+@inlined
+def _number_at(text: Array, at: np.uint64) -> tuple[float, np.uint64]:
+    """The number at a place, or NaN, and where it ends. Up to 15 digits it is the nearest float64."""
+    one = np.uint64(1)
+    sign = -1.0 if text[at] == _MINUS else 1.0
+    at += np.uint64(text[at] == _MINUS or text[at] == _PLUS)
+    mantissa, exponent, digits, fraction = 0, 0, 0, 0
+    while _ZERO <= text[at] <= _NINE or (text[at] == _POINT and not fraction):
+        if text[at] == _POINT:
+            fraction = 1
+        elif mantissa < 10**17:
+            mantissa, exponent, digits = 10 * mantissa + (text[at] - _ZERO), exponent - fraction, digits + 1
+        else:
+            exponent += 1 - fraction
+        at += one
+    if text[at] | 32 == _E:
+        direction, power = -1 if text[at + one] == _MINUS else 1, 0
+        first = at = at + np.uint64(2 if text[at + one] == _MINUS or text[at + one] == _PLUS else 1)
+        while _ZERO <= text[at] <= _NINE:
+            power, at = min(10 * power + (text[at] - _ZERO), 9999), at + one
+        digits, exponent = digits if at > first else 0, exponent + direction * power
+    if not digits or exponent > 308:
+        return np.nan, at
+    if exponent < -308:
+        return sign * mantissa / _POWERS[308] / _POWERS[min(-exponent - 308, 308)], at
+    return sign * (mantissa / _POWERS[-exponent] if exponent < 0 else mantissa * _POWERS[exponent]), at
 
 
 @compiled
@@ -96,7 +124,7 @@ def _parse(
                     index, at = 10 * index + (text[at] - _ZERO), at + one
                 value = np.nan
                 if at > word and text[at] == _COLON and index <= MAX_FEATURES:
-                    value, at = number_at(text, at + one, _POINT)
+                    value, at = _number_at(text, at + one)
                 if not np.isfinite(value) or (text[at] > _SPACE and text[at] != _HASH):
                     faults[row] = word
                     break

@@ -7,18 +7,18 @@ import zipfile
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from itertools import pairwise, takewhile
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from nncore.errors import MAX_LINE_BYTES, UserError
 from nncore.sources.files import File, Incomplete
 from nncore.sources.piece import Asked, Chunk, Piece
-from nncore.sources.rows import Scan, Syntax
 from nncore.spec import Reading
 
 BLOCK_BYTES = 16 * 2**20
@@ -33,6 +33,47 @@ _MAGIC = {
     "xz": rb"\xfd7zXZ",
     "zip": rb"PK\x03\x04",
 }
+
+#: Formats that users may hold, but that are not read.
+_FOREIGN = {
+    "an ARFF": rb"(?i)(\s*%[^\n]*\n)*\s*@relation\s",
+    "an SQLite": rb"SQLite format 3",
+    "a DuckDB": rb"(?s).{8}DUCK\W\0",
+    "an Arrow or Feather": rb"ARROW1|FEA1|\xff{4}",
+    "an ORC": rb"ORC[\0-\x1f].*\0",
+    "an Avro": rb"Obj\x01",
+    "an HDF5": rb"\x89HDF",
+    "an Excel": rb"\xd0\xcf\x11\xe0",
+    "a NumPy": rb"\x93NUMPY",
+    "a pickle": rb"\x80[\x02-\x05]",
+    "a MATLAB": rb"MATLAB \d",
+    "an R": rb"(RDX\d\n)?X\n\0",
+    "a Stata": rb"<stata_dta>",
+    "an SPSS": rb"\$FL\d",
+    "a SAS": rb"\0{12}\xc2\xea",
+    "a PDF": rb"%PDF-",
+    "an XML or HTML": rb"(?i)\s*<(\?xml|!doctype|html)",
+}
+_FORMATS = "The formats that can be read are Parquet, CSV, JSON Lines and LIBSVM."
+
+
+class Misquoted(Exception):
+    """The row of a block at which quotes leave the rows in doubt, and what to do about it."""
+
+
+def lines(data: bytes, blanks: bytes = b" \t\x1a", comment: bytes = b"") -> tuple[NDArray[np.intp], ...]:
+    """Where each line starts and ends, but for comments and lines of nothing but blanks."""
+    codes = np.frombuffer(data, np.uint8)
+    ends = np.flatnonzero((codes == 10) | (codes == 13) if b"\r" in data else codes == 10)
+    starts = np.concatenate([[0], ends + 1])[:-1]
+    starts, ends = starts[starts < ends], ends[starts < ends]
+    doubtful = np.isin(codes[starts], list(blanks + comment))
+    if not comment:
+        doubtful &= np.isin(codes[ends - 1], list(blanks))
+    empty = [
+        n for n in np.flatnonzero(doubtful) if data[starts[n] : ends[n]].lstrip(blanks)[:1] in (b"", comment)
+    ]
+    return np.delete(starts, empty), np.delete(ends, empty)
 
 
 def _packing(source: pa.NativeFile) -> str:
@@ -53,7 +94,7 @@ def _is_utf8(reading: Reading) -> bool:
 def not_text(file: File, reading: Reading) -> UserError:
     return UserError(
         f"{file.url} is not {reading.encoding} text. For text in another encoding, set reading.encoding, "
-        "such as cp1252 or utf-16. The formats are Parquet, CSV, JSON Lines and LIBSVM."
+        f"such as cp1252 or utf-16. {_FORMATS}"
     )
 
 
@@ -80,7 +121,8 @@ def opened(file: File, reading: Reading) -> Iterator[Any]:
         except UnicodeError:
             raise not_text(file, reading) from None
         except (EOFError, OSError, lzma.LZMAError, zipfile.BadZipFile) as error:
-            if not packing or getattr(error, "errno", None):
+            # Arrow reports bad bytes as a bare OSError. Any other is a failed read, which a retry may mend.
+            if not packing or (isinstance(error, OSError) and (error.errno or type(error) is not OSError)):
                 raise
             short = isinstance(error, EOFError) or re.search("Truncated|not a zip file", str(error))
             raise (Incomplete if short else UserError)(
@@ -93,16 +135,18 @@ def _read(stream: Any, size: int) -> bytes:
     return data.encode() if isinstance(data, str) else data
 
 
-def head(file: File, reading: Reading, size: int = HEAD_BYTES) -> tuple[bytes, int]:
+def head(file: File, reading: Reading) -> tuple[bytes, int]:
     """Whole lines from the start of a file, and the length of the byte-order mark before them."""
     with opened(file, reading) as stream:
-        data = _read(stream, size)
+        data = _read(stream, HEAD_BYTES)
         while (
             (more := _read(stream, len(data)))
             and max(map(data.count, b"\r\n")) < 30
             and len(data) < MAX_LINE_BYTES
         ):
             data += more
+    if foreign := next((name for name, magic in _FOREIGN.items() if re.match(magic, data)), ""):
+        raise UserError(f"{file.url} is {foreign} file. {_FORMATS} Save the table in one of them.")
     if 8 * data.count(b"\0") > len(data):
         raise not_text(file, reading)
     mark = len(codecs.BOM_UTF8) if data.startswith(codecs.BOM_UTF8) else 0
@@ -122,11 +166,17 @@ def _too_long(file: File, row: int) -> UserError:
 class TextPiece(Piece):
     """A whole text file, or some blocks of one that allows random access."""
 
-    syntax: Syntax
     #: Where the rows begin, in bytes of UTF-8.
     offset: int
     #: The bytes and rows of each block. If None, the piece runs to the end of the file.
     blocks: tuple[tuple[int, int], ...] | None = None
+
+    #: A line that begins with this is not a row.
+    comment: ClassVar[bytes] = b""
+
+    def count(self, data: bytes, *, final: bool) -> tuple[int, int]:
+        """The bytes and the number of the whole rows with which some lines begin. No line follows `final` ones."""
+        return len(data), len(lines(data, comment=self.comment)[0])
 
     @abstractmethod
     def parse(self, data: bytes, first_row: int, rows: int, asked: Asked) -> Chunk:
@@ -142,7 +192,7 @@ class TextPiece(Piece):
         with self.file.open() as source:
             if _packing(source):
                 return [self]
-            blocks = self._at_line_feeds(source) or [(size, rows) for _, size, rows in self._cut()]
+            blocks = self._at_line_feeds(source) or [(len(data), rows) for data, rows in self._cut()]
         pieces: list[Piece] = []
         offset, first_row = self.offset, 0
         for start in range(0, len(blocks), PIECE_BLOCKS):
@@ -165,9 +215,10 @@ class TextPiece(Piece):
             data = source.read_at(span[1] - span[0], span[0])
             if span[1] == self.file.size and not data.endswith(b"\n"):
                 data += b"\n"
-            scan = Scan(data, self.syntax)
-            sound = len(data) - 1 in scan.breaks[-1:] and scan.runaway() is None
-            return (len(data), len(scan.rows[0])) if sound else None
+            with suppress(Misquoted, UnicodeError):  # Reading in order names the row.
+                size, rows = self.count(data, final=span[1] == self.file.size)
+                return (size, rows) if size == len(data) and data.endswith(b"\n") else None
+            return None
 
         with ThreadPoolExecutor(min(8, pa.cpu_count())) as pool:
             edges = pool.map(edge, range(self.offset + BLOCK_BYTES, self.file.size, BLOCK_BYTES))
@@ -178,15 +229,19 @@ class TextPiece(Piece):
 
     def chunks(self, asked: Asked) -> Iterator[Chunk]:
         first_row = self.first_row
-        for data, size, rows in self._cut() if self.blocks is None else self._known(self.blocks):
-            if rows:
-                try:
-                    yield self.parse(data[:size], first_row, rows, asked)
-                except UnicodeError:
-                    raise not_text(self.file, self.reading) from None
+        try:
+            for data, rows in self.read_blocks():
+                yield self.parse(data, first_row, rows, asked)
                 first_row += rows
+        except UnicodeError:
+            raise not_text(self.file, self.reading) from None
 
-    def _known(self, blocks: Sequence[tuple[int, int]]) -> Iterator[tuple[bytes, int, int]]:
+    def read_blocks(self) -> Iterator[tuple[bytes, int]]:
+        """The text of each block that holds a row, and the number of its rows."""
+        blocks = self._cut() if self.blocks is None else self._known(self.blocks)
+        return ((data, rows) for data, rows in blocks if rows)
+
+    def _known(self, blocks: Sequence[tuple[int, int]]) -> Iterator[tuple[bytes, int]]:
         with self.file.open() as source:
             source.seek(self.offset)
             for size, rows in blocks:
@@ -196,29 +251,33 @@ class TextPiece(Piece):
                     raise Incomplete(
                         f"{self.file.url} changed while it was read. Run again once it is whole."
                     )
-                yield data.ljust(size, b"\n"), size, rows
+                yield data.ljust(size, b"\n"), rows
 
-    def _cut(self) -> Iterator[tuple[bytes, int, int]]:
-        """Stream the file in blocks: some bytes, how many of them are whole rows, and how many rows."""
+    def _cut(self) -> Iterator[tuple[bytes, int]]:
+        """Stream the file in blocks of whole rows."""
         with opened(self.file, self.reading) as stream:
-            rest, seen, ended = _read(stream, self.offset)[self.offset :], 0, False
-            while not ended:
-                more = _read(stream, max(BLOCK_BYTES, len(rest)))
-                ended = not more
-                if ended and not rest:
-                    return
-                scan = Scan(data := rest + (more or b"\n"), self.syntax)
-                starts, ends = scan.rows
-                size = int(scan.breaks[-1]) + 1 if len(scan.breaks) else 0
-                rest = data[size:]
-                if (long := np.append(ends - starts, len(rest)) > MAX_LINE_BYTES).any():
-                    raise _too_long(self.file, self.row_number(seen + int(long.argmax())))
-                if (quote := size if ended and rest else scan.runaway()) is not None:
-                    row = self.row_number(seen + int(np.searchsorted(ends, quote)))
+            rest, seen = _read(stream, self.offset)[self.offset :], 0
+            more = _read(stream, BLOCK_BYTES)
+            while more or rest:
+                data = rest + (more or b"\n")
+                try:
+                    size, rows = self.count(data[: max(map(data.rfind, b"\r\n")) + 1], final=not more)
+                    rest = data[size:]
+                    if rest and (not more or (len(rest) > MAX_LINE_BYTES and re.search(rb"[\r\n]", rest))):
+                        raise Misquoted(
+                            rows,
+                            "a quote opens a field but does not close it. Close it, and write a quote within "
+                            "a quoted field twice; or set reading.quote to none if quotes are plain text here.",
+                        )
+                except Misquoted as error:
+                    row, cause = error.args
                     raise UserError(
-                        f"{self.file.url}, row {row + 1}: a quote opens a field but does not close it. "
-                        "Close it, and write a quote within a quoted field twice."
-                    )
+                        f"{self.file.url}, row {self.row_number(seen + row) + 1}: {cause}"
+                    ) from None
+                if len(data) > MAX_LINE_BYTES:
+                    starts, ends = lines(data + b"\n")
+                    if (long := ends - starts > MAX_LINE_BYTES).any():
+                        raise _too_long(self.file, self.row_number(seen + min(int(long.argmax()), rows)))
                 if size:
-                    yield data, size, len(starts)
-                seen += len(starts)
+                    yield data[:size], rows
+                seen, more = seen + rows, _read(stream, max(BLOCK_BYTES, len(rest)))

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from nncore import sources
 from nncore.errors import UserError
 from nncore.features.columns import Want
-from nncore.sources import plain_csv, text
+from nncore.sources import text
 from nncore.spec import Reading
 
 PLAIN = "name,x,y\nann,1.5,1\nbob,2.5,0\ncy,-3.25,1\n"
@@ -296,69 +296,87 @@ def test_a_file_that_changes_under_its_pieces_is_not_misread(write):
         list(last.read([Want("x", "number")]))
 
 
-CELLS = [
-    "1",
-    "-2.5",
-    "+.5",
-    "1e3",
-    "7.",
-    "",
-    '"3"',
-    "NA",
-    "1e",
-    "-",
-    "x y",
-    '"a,b"',
-    '"a""b"',
-    'a"b',
-    "é",
-    " 4",
-    "inf",
-]
+def numbered(notes, separator=","):
+    return f"n{separator}note\n" + "".join(f"{n}{separator}{note}\n" for n, note in enumerate(notes))
 
 
-@given(
-    st.lists(
-        st.lists(st.sampled_from(CELLS[:7] * 8 + CELLS), min_size=3, max_size=3), min_size=1, max_size=5
-    ),
-    st.sampled_from(["\n", "\r\n"]),
+@pytest.mark.parametrize("filler", ["pop", ""])
+def test_a_few_apostrophes_do_not_make_a_quote(read, write, filler):
+    notes = [filler] * 100
+    notes[3], notes[40], notes[60] = "'Heroes'", "'90s", "rockin'"
+    assert read(write(numbered(notes)), Want("note", "raw")).values["note"] == notes
+
+
+@pytest.mark.parametrize("separator", ["\t", ","])
+@pytest.mark.parametrize("start", [5, 20_000])
+def test_two_stray_quotes_never_swallow_rows_silently(read, write, separator, start):
+    notes = ["some words"] * (start + 60)
+    notes[start], notes[start + 50] = '"see you', 'she told me"'
+    path, want = write(numbered(notes, separator)), Want("note", "raw")
+    with pytest.raises(UserError, match=rf"row {start + 1}: .* 51 lines .* reading\.quote"):
+        read(path, want)
+    assert read(path, want, quote="none").values["note"] == notes
+    assert len(read(path, want, quote='"').values["note"]) == len(notes) - 50
+
+
+@pytest.mark.parametrize("stray", ['"see you', '"Heroes" by Bowie'])
+def test_a_misplaced_quote_is_text_between_tabs_and_is_refused_between_commas(read, write, stray):
+    notes = ["a", stray, "b", "c"]
+    assert read(write(numbered(notes, "\t")), Want("note", "raw")).values["note"] == notes
+    with pytest.raises(UserError, match=r"row 2: .* reading\.quote"):
+        read(write(numbered(notes)))
+
+
+def test_addresses_on_two_lines_are_values(read, write):
+    path = write('n,address\n1,"1 Main St\nLeeds, LS1"\n2,none\n')
+    assert read(path, Want("address", "raw")).values["address"] == ["1 Main St\nLeeds, LS1", "none"]
+
+
+@pytest.mark.parametrize(("written", "note"), [('"a \\"b\\" c"', 'a "b" c'), ('"a \\""b"', 'a \\"b')])
+@pytest.mark.parametrize("before", [0, 10_000])
+def test_a_backslash_is_text_unless_it_escapes_a_quote(read, write, written, note, before):
+    path = write("id,note\n" + "ann,plain\n" * before + f"CORP\\bob,{written}\n")
+    values = read(path, Want("id", "raw"), Want("note", "raw")).values
+    assert (values["id"][-1], values["note"][-1]) == ("CORP\\bob", note)
+
+
+def test_dollars_with_a_thousands_mark(read, write):
+    assert read(write('y,income\n1,"$67,349 "\n0,"$1,200 "\n')).values["income"] == [67_349, 1200]
+
+
+def test_a_late_note_in_an_unnamed_column_spoils_no_row(read, write):
+    result = read(write("a,b,,\n" + "1,2,,\n" * 500 + "3,4,,note\n"))
+    assert (list(result.values), result.values["b"][-1], result.bad) == (["a", "b"], 4, [])
+
+
+@pytest.mark.parametrize("names", [["1", "2", "3"], ['"ann"', '"bob"', '"cy"']])
+def test_row_names_have_no_heading(read, write, names):
+    result = read(write('"a","b"\n' + "".join(f"{name},{k}.5,{k}\n" for k, name in enumerate(names))))
+    assert (result.values["a"], result.values["b"], result.bad) == ([0.5, 1.5, 2.5], [0, 1, 2], [])
+
+
+@pytest.mark.parametrize(
+    ("content", "name"),
+    [
+        (b"% Iris\n@RELATION iris\n@attribute a numeric\n@data\n1\n", "ARFF"),
+        (b"SQLite format 3\0" + b"\0" * 99, "SQLite"),
+        (b"ARROW1\0\0\xff\xff", "Feather"),
+        (gzip.compress(b"X\n\0\0\0\3"), "an R file"),
+    ],
 )
-def test_the_compiled_parser_gives_what_arrow_does(tmp_path_factory, rows, end):
-    path = tmp_path_factory.mktemp("plain") / "rows.csv"
-    path.write_bytes(end.join(["x,c,id", "1.5,a,1", *map(",".join, rows), ""]).encode())
-    (piece,) = sources.pieces(sources.find([str(path)])[0], Reading(separator=","))
-
-    def read(least):
-        with (
-            patch("nncore.sources.csv.COMPILED_BYTES", least),
-            patch("nncore.sources.rows.COMPILED_BYTES", least),
-        ):
-            (batch,) = piece.read([Want("x", "number"), Want("c", "category"), Want("id", "raw")])
-        return [column.to_pylist() for column in batch.columns.values()], batch.bad
-
-    assert read(0) == read(2**30)
+def test_a_format_that_is_not_read_is_named(read, write, content, name):
+    with pytest.raises(UserError, match=name):
+        read(write(content))
 
 
-@given(
-    st.lists(
-        st.tuples(
-            st.from_regex(r"[-+]?[0-9]{1,22}(\.[0-9]{0,26})?(e-?[0-9]{1,2})?", fullmatch=True),
-            st.text("ab :é", max_size=70),
-        ),
-        min_size=1,
-    )
-)
-def test_the_compiled_parser_reads_numbers_and_texts_of_any_length(rows):
-    data = "".join(f"{text},{number},{text[::-1]}\n" for number, text in rows).encode()
-    types = {0: pa.string(), 1: pa.float64(), 2: pa.string()}
-    columns = plain_csv.parse(data, len(rows), 3, types, b",", ".")
-    assert columns[1].to_pylist() == pytest.approx([float(number) for number, _ in rows], rel=1e-15, abs=0)
-    assert columns[0].to_pylist() == [text[::-1] for text in columns[2].to_pylist()] == [t for _, t in rows]
+def test_a_compressed_read_that_times_out_is_a_passing_fault(write):
+    class Slow(io.BytesIO):
+        def read(self, size=-1):
+            if size > 10:
+                raise TimeoutError
+            return super().read(size)
 
-
-def test_the_compiled_parser_takes_plain_rows_and_leaves_the_rest():
-    types = {0: pa.float64(), 2: pa.string()}
-    columns = plain_csv.parse(b'-1,5e1;x;"a;b"\r\n;y;\n', 2, 3, types, b";", ",")
-    assert [column.to_pylist() for column in columns.values()] == [[-15, None], ["a;b", ""]]
-    for data in (b"1;x\n", b"1;x;y;z\n", b"NA;x;y\n", b'1;x;"y\n', b"1;x;y\n\n", b"1e999;x;y\n"):
-        assert plain_csv.parse(data, 1, 3, types, b";", ",") is None
+    [file] = sources.find([str(path := write(gzip.compress(PLAIN.encode())))])
+    stream = lambda _: pa.PythonFile(Slow(path.read_bytes()), mode="r")  # noqa: E731
+    with patch.object(sources.File, "open", stream), pytest.raises(TimeoutError):
+        sources.pieces(file, Reading())

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from nncore import sources
 from nncore.errors import UserError
 from nncore.features.columns import Want
-from nncore.sources import formats, text
+from nncore.sources import text
 from nncore.spec import Reading
 
 
@@ -93,12 +93,26 @@ def test_bad_json_spoils_only_its_row(read, write):
 
 def test_json_may_change_after_its_first_lines(read, write):
     path = write(lines(*[{"x": 1, "y": None}] * 99, {"x": 2.5, "y": 3, "z": "a"}), "rows.jsonl")
-    with patch.object(formats, "_JSON_SAMPLE_BYTES", 100):
-        result = read(path, Want("x", "number"), Want("y", "number"), Want("z", "category", optional=True))
-        kept = read(path, Want("x", "raw"))
+    with patch.object(text, "BLOCK_BYTES", 100):
+        result, kept = read(path), read(path, Want("x", "raw"))
     assert [values[-1] for values in result.values.values()] == [2.5, 3, "a"]
     assert result.found["y"].kind == "number"
-    assert kept.bad == [(99, "x", "2.5")]
+    assert (kept.values["x"][-2:], kept.bad) == ([1, 2.5], [])
+
+
+@pytest.mark.parametrize("first", [5, 2**53, 2**63, 2**64, 10**40])
+def test_json_ids_are_exact_at_any_size(read, write, first):
+    ids = [1, 2, 3, *range(first, first + 30)]
+    with patch.object(text, "BLOCK_BYTES", 30):
+        result = read(write(lines(*({"id": id} for id in ids)), "rows.jsonl"), Want("id", "raw"))
+    assert ([int(id) for id in result.values["id"]], result.bad) == (ids, [])
+
+
+def test_a_key_that_a_whole_file_lacks_is_missing_unless_most_are(read, write):
+    path = write(lines({"a": 1}, {"a": 2}), "rows.jsonl")
+    assert read(path, Want("a", "number"), Want("b", "number")).values == {"a": [1, 2], "b": [None, None]}
+    with pytest.raises(UserError, match="has no column 'b'"):
+        read(path, Want("b", "number"), Want("c", "number"))
 
 
 def test_a_json_document_is_refused(read, write):
