@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 import pyarrow as pa
 
-Kind = Literal["number", "category", "text", "date", "vector", "sparse", "labels", "raw"]
+Kind = Literal["number", "category", "text", "date", "vector", "sparse", "labels", "id", "raw"]
 """The form in which a column arrives, whatever the file holds. Null is a missing value in each.
 
 number    any integer or float type but float16; NaN is missing too, and nothing is infinite
@@ -15,6 +15,7 @@ date      timestamp[us], in UTC where the source has a zone
 vector    fixed_size_list of numbers, as in `number`
 sparse    struct<index: list<int32>, value: list<float32 or float64>>, indices as the file has them
 labels    list<dictionary<int32, string>>, spelt as in `category`
+id        large_string of any bytes, the same for one id in every type; it is only ever hashed
 raw       as it went in: the file's own type, or a CSV's exact text
 """
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 from nncore.features.buffers import to_numpy, valid
 from nncore.features.columns import Want
 from nncore.features.feature import Encoded, Feature
-from nncore.features.sketch import Sketch
+from nncore.features.sketch import Sketch, quantile
 from nncore.features.tally import NO_BINS, Counts
 from nncore.network.theta import Array
 
@@ -17,6 +17,20 @@ HOUR = 3600 * 10**6
 DAY = 24 * HOUR
 #: The number of inputs of each part: month, day of the month, weekday and hour.
 PARTS = (12, 31, 7, 24)
+YEAR = 365.25 * DAY
+
+
+def is_real_date(points: Array) -> Array:
+    """Which of a column's distinct dates are not placeholders, such as 9999-12-31 for "no end yet".
+
+    A placeholder lies centuries from today, or decades from nearly all the other dates.
+    """
+    real = (points > -200 * YEAR) & (points < 200 * YEAR)
+    if not real.any():
+        return np.asarray(~np.isnan(points))
+    low, high = np.quantile(points[real], [0.25, 0.75])
+    reach = max(5 * (high - low), 20 * YEAR)
+    return np.asarray(real & (points >= low - reach) & (points <= high + reach))
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +46,8 @@ class Dates(Feature):
 
     @classmethod
     def fitted(cls, want: Want, sketch: Sketch) -> Self:
-        first, last = sketch.quantile(0.005), sketch.quantile(0.995)
+        mass = sketch.mass * is_real_date(sketch.points)
+        first, last = (float(np.nan_to_num(quantile(sketch.points, mass, q)[0])) for q in (0.005, 0.995))
         return cls(want, first, max(last, first + 1e6))
 
     @property

@@ -8,7 +8,8 @@ from nncore.features.buffers import list_parts, strings, text_bytes, to_numpy, v
 from nncore.features.columns import Want
 from nncore.features.indexed import rows_of
 from nncore.features.numbers import values_of
-from nncore.features.vocabulary import folded, looked_up
+from nncore.features.values import folded
+from nncore.features.vocabulary import looked_up
 from nncore.network.theta import Array
 
 FNV_OFFSET, FNV_PRIME = np.uint64(0xCBF29CE484222325), np.uint64(0x100000001B3)
@@ -20,7 +21,7 @@ def row_hashes(columns: dict[Want, pa.Array], rows: int) -> Array:
     total = np.zeros(rows, np.uint64)
     for want, column in columns.items():
         # The id's name is left out, so that renaming the column moves no row.
-        salt = _texts(strings(["" if want.kind == "raw" else want.name.strip().lower()]))[0]
+        salt = _texts(strings(["" if want.kind in ("id", "raw") else want.name.strip().lower()]))[0]
         _add_mixed(total, _cells(want, column), salt)
     return total
 
@@ -41,7 +42,7 @@ def _cells(want: Want, column: pa.Array) -> Array:
             cells = np.zeros(len(rows.index), np.uint64)
             _add_mixed(cells, _numbers(rows.value[:, None]) + rows.index.astype(np.uint64), GOLDEN)
             return _row_sums(rows.start, cells)
-        case _:
+        case _:  # Text and ids. A split in format 1 holds its ids raw, so they are hashed as their type spells them.
             binary = pa.types.is_binary(column.type) or pa.types.is_fixed_size_binary(column.type)
             return np.asarray(
                 _texts(column.cast(pa.binary() if binary else pa.large_string())) * valid(column)

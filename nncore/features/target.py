@@ -12,7 +12,8 @@ import pyarrow.compute as pc
 from nncore.errors import MAX_CLASSES, UserError, listing
 from nncore.features.buffers import from_numpy, list_parts, strings, to_numpy
 from nncore.features.columns import Want
-from nncore.features.vocabulary import Frequencies, folded, looked_up, positions
+from nncore.features.values import NO_AND_YES, answers, canonical, folded
+from nncore.features.vocabulary import Frequencies, looked_up, positions
 from nncore.network.targets import output_units
 from nncore.network.theta import Array
 
@@ -40,7 +41,7 @@ class Target:
                 "A classifier needs rows of at least two."
             )
         type_name = _type_name(own_type)
-        names = common.values if "string" in type_name or "date" in type_name else folded(common.values)
+        names = _class_names(common.values, type_name, answers(frequencies.values))
         try:
             order = to_numpy(pc.sort_indices(names.cast(_arrow_type(type_name))))
         except pa.ArrowInvalid as error:
@@ -112,6 +113,17 @@ def refuse_many_classes(label: str, count: int) -> None:
             f"The label {label!r} has more than {MAX_CLASSES:,} distinct values, the limit on classes. "
             "Is it an identifier or an amount? Name a column of classes."
         )
+
+
+def _class_names(values: pa.Array, type_name: str, meanings: dict[str, int]) -> pa.Array:
+    """The classes, commonest first, spelt as their type wants. No and yes are spelt as one pair."""
+    textual, keys = "string" in type_name or "date" in type_name, folded(values).to_pylist()
+    if not meanings:
+        return values if textual else folded(values) if type_name == "bool" else canonical(values)
+    pair = (
+        next(pair for pair in NO_AND_YES if keys[0] in pair) if textual else NO_AND_YES[type_name == "bool"]
+    )
+    return values if textual and set(keys) == set(pair) else strings([pair[meanings[key]] for key in keys])
 
 
 def _type_name(kind: pa.DataType) -> str:

@@ -8,27 +8,28 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from nncore.compiled import compiled
-from nncore.features.buffers import from_numpy, to_numpy, valid
+from nncore.features.buffers import from_numpy, strings, to_numpy, valid
+from nncore.features.values import answers, canonical
 from nncore.network.theta import Array
 
 COUNTED_VALUES = 400_000
 
 
-def folded(values: pa.Array) -> pa.Array:
-    """One spelling for Yes and YES, and for 1, +1 and 1.0. Leading zeros are kept: 01 is not 1."""
-    return pc.replace_substring_regex(pc.utf8_lower(values), r"^\+?(-?\d+)(\.0*)?$", r"\1")
-
-
 def positions(values: pa.Array, vocabulary: pa.Array) -> Array:
-    """Where each value is in the vocabulary, as spelt or else folded; -1 if it is not."""
-    found = pc.index_in(values, value_set=vocabulary)
-    result = to_numpy(found, -1).astype(np.int32)
-    if found.null_count:
-        rest = np.flatnonzero(result < 0)
-        result[rest] = to_numpy(
-            pc.index_in(folded(values.take(from_numpy(rest))), value_set=folded(vocabulary)), -1
-        )
+    """Where each value is in the vocabulary, as spelt or else in another spelling; -1 if it is not."""
+    result = to_numpy(pc.index_in(values, value_set=vocabulary), -1).astype(np.int32)
+    if len(rest := np.flatnonzero(result < 0)):
+        keys = [_keys(texts, answers(vocabulary)) for texts in (values.take(from_numpy(rest)), vocabulary)]
+        # A typed file holds 2.5 where a CSV says 2.50.
+        unknown, known = (pc.replace_substring_regex(key, r"^(-?\d+\.\d*[1-9])0+$", r"\1") for key in keys)
+        result[rest] = to_numpy(pc.index_in(unknown, value_set=known), -1)
     return result
+
+
+def _keys(values: pa.Array, meanings: dict[str, int]) -> pa.Array:
+    """One key for all the spellings of a value."""
+    keys = canonical(values)
+    return strings([str(meanings.get(key, key)) for key in keys.to_pylist()]) if meanings else keys
 
 
 def looked_up(column: pa.Array, table: Array, missing: int, out: Array | None = None) -> Array:
@@ -80,10 +81,14 @@ class Frequencies:
     def settled(self) -> Self:
         """Commonest first, ties by value, with the spellings of one word or number joined.
 
-        Codes keep their case, as a and A, or 3fa and 3FA, may well differ.
+        Codes keep their case, as a and A, or 3fa and 3FA, may well differ; but not in a column that has only
+        two values once its case is folded, such as M, m, F and f.
         """
         order = to_numpy(pc.sort_indices(self.values))
         order = order[np.argsort(-self.weights[order], kind="stable")]
         values = self.values.take(from_numpy(order))
-        foldable = pc.match_substring_regex(values, r"^(\D{3,}|(?i:no|ok|on)|[-+\d.]+)$")
-        return self._grouped(values, pc.if_else(foldable, folded(values), values), self.weights[order])
+        keys = _keys(values, answers(values))
+        if len(values) > 30 or len(keys.unique()) != 2:
+            words = pc.match_substring_regex(values, r"^(\D{3,}|(?i:no|ok|on)|[-+\d.]+)$")
+            keys = pc.if_else(words, keys, values)
+        return self._grouped(values, keys, self.weights[order])

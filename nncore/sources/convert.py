@@ -1,6 +1,7 @@
 """Any Arrow array, in the form that is wanted."""
 
 from functools import lru_cache
+from uuid import UUID
 
 import numpy as np
 import pyarrow as pa
@@ -8,6 +9,7 @@ import pyarrow.compute as pc
 
 from nncore.features.buffers import from_numpy, strings, to_numpy, valid
 from nncore.features.columns import Want
+from nncore.features.values import positional, whole_numbers
 from nncore.sources import spelling
 from nncore.sources.cells import (
     Converted,
@@ -98,14 +100,22 @@ def _spelt(array: pa.Array) -> pa.Array:
     if pa.types.is_timestamp(array.type):
         texts = _date(array, Want("", "date")).array.cast(pa.string())
         return pc.replace_substring_regex(texts, r"( 00:00:00)?\.0+$", "")
-    if pa.types.is_decimal(array.type):
-        return pc.replace_substring_regex(array.cast(pa.string()), r"\.0*$|(\.\d*[1-9])0+$", r"\1")
     texts = array.cast(pa.string())
-    if pa.types.is_floating(array.type):
-        # Arrow writes a long whole number with an exponent.
-        long = from_numpy(matches(texts, r"-0|.*e\+1[0-7]"))
-        return pc.if_else(long, array.cast(pa.int64(), safe=False).cast(pa.string()), texts)
+    if pa.types.is_decimal(array.type) or pa.types.is_floating(array.type):
+        return pc.replace_substring_regex(positional(texts), r"^-(0)$|\.0*$|(\.\d*[1-9])0+$", r"\1\2")
     return texts
+
+
+def _id(array: pa.Array, want: Want) -> Converted:
+    type = array.type
+    if type == pa.binary(16):
+        texts = strings([str(UUID(bytes=value)) for value in array.drop_null().to_pylist()])
+        array = spread(texts, valid(array))
+    elif "binary" in str(type) and not pa.types.is_nested(type):
+        array = array.cast(pa.large_binary()).view(pa.large_string())
+    elif is_text(type) and matches(array, r"\s.*|.*\s|[-+\d]*[+.eE][-+\d.eE]*").any():
+        array = whole_numbers(positional(pc.utf8_trim_whitespace(array)))
+    return Converted(_spelt(array).cast(pa.large_string()))
 
 
 def _category(array: pa.Array, want: Want) -> Converted:
@@ -185,11 +195,17 @@ def _sparse(array: pa.Array, want: Want) -> Converted:
         return Converted(pa.nulls(len(array), SPARSE))
     if not is_sparse(array.type):
         raise _misfit(array, want)
-    values = array.field("value")
-    if not (bad := ~np.isfinite(to_numpy(values.flatten()))).any():
+    indices, values = array.flatten()
+    bad = lengths(indices) != lengths(values)
+    for lists, wrong in (
+        (values, ~np.isfinite(to_numpy(values.flatten(), np.nan))),
+        (indices, to_numpy(indices.flatten(), -1) < 0),
+    ):
+        bad |= _owners(lists, wrong) if wrong.any() else False
+    if not bad.any():
         return Converted(array)
-    bad = _owners(values, bad)
-    return Converted(spread(array.filter(from_numpy(~bad)), ~bad), bad, "holds a number that is not finite")
+    reason = "does not pair each index of 0 or more with one finite number"
+    return Converted(spread(array.filter(from_numpy(~bad)), ~bad), bad, reason)
 
 
 def is_sparse(type: pa.DataType) -> bool:
@@ -200,6 +216,7 @@ _FORMS = {
     "number": _number,
     "category": _category,
     "text": _text,
+    "id": _id,
     "date": _date,
     "vector": _vector,
     "labels": _labels,

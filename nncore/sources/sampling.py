@@ -1,5 +1,6 @@
 """The columns of a set of files: every schema, and a bounded sample of what only values can tell."""
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -58,9 +59,14 @@ def survey_pieces(files: Sequence[Piece]) -> Survey:
         optional = len(held) + partitions.get(name, 0) < counted
         columns[name] = replace(found, kind="category" if coded else found.kind, optional=optional)
     for key, count in partitions.items():
-        columns.setdefault(
-            key, Found("category", pa.string(), spelling=spelling.CODES, optional=count < counted)
+        texts = {text for piece in files for name, text in piece.file.partitions if name == key and text}
+        dated = texts and all(re.fullmatch(r"\d{4}-\d\d-\d\d([ T]\d\d:.*)?", text) for text in texts)
+        found = (
+            Found("date", spelling.MOMENT)
+            if dated
+            else Found("category", pa.string(), spelling=spelling.CODES)
         )
+        columns.setdefault(key, replace(found, optional=count < counted))
     return Survey(columns, label)
 
 
@@ -77,7 +83,9 @@ def _widened(types: Sequence[pa.DataType]) -> pa.DataType:
     except pa.ArrowException:
         stored = [type for type in stored if not pa.types.is_null(type)]
         if all(map(is_number, stored)):
-            return pa.float64()
+            return (
+                pa.int64() if all(pa.types.is_integer(t) or t == pa.bool_() for t in stored) else pa.float64()
+            )
         if all(map(is_date, stored)):
             return spelling.MOMENT
         return next((type for type in stored if pa.types.is_nested(type)), pa.string())

@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from nncore.features.buffers import from_numpy, to_numpy, valid
+from nncore.features.values import positional
 from nncore.sources.cells import Converted, Mask, Unreadable, among, mask, matches, without
 
 MARKS = (".", ",")
@@ -60,7 +61,9 @@ def _fits(bare: pa.Array, mark: str) -> Mask:
 def numeric(texts: pa.Array) -> dict[str, Mask]:
     """Which of the texts are numbers, under each decimal mark."""
     bare = _bare(texts)
-    return {mark: _fits(bare, mark) for mark in MARKS}
+    # After these signs, as in $67,349, a comma before three digits separates thousands.
+    grouped = matches(texts, r"[-+(]?[$£¥₹]\s*-?[1-9]\d{0,2},\d{3}\)?")
+    return {".": _fits(bare, "."), ",": _fits(bare, ",") & ~grouped}
 
 
 def likelier(fitting: dict[str, Mask]) -> str:
@@ -166,8 +169,9 @@ def names(texts: pa.Array, spelling: str) -> pa.Array:
     texts = without(texts, among(texts, missing))
     if not mask(pc.string_is_ascii(texts))[valid(texts)].all():
         texts = pc.replace_substring(pc.utf8_normalize(texts, "NFC"), "\N{NO-BREAK SPACE}", " ")
-    if not matches(texts, r"[-+\d]*[+.,]\d+|(?i:true|false)").any():
+    if not matches(texts, r"[-+\d]*[+.,]\d+|[-\d.]+[eE][-+]?\d+|(?i:true|false)").any():
         return texts
+    texts = positional(texts)
     if spelling in MARKS:
         texts = pc.replace_substring_regex(texts, rf"^([+-]?\d+)[{spelling}](\d+?)0*$", r"\1.\2")
     texts = pc.replace_substring_regex(texts, r"^(?:\+|(-))?(0|[1-9]\d*)(?:\.0+)?$", r"\1\2")

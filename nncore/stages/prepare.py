@@ -91,7 +91,7 @@ def ingest(
         raise UserError(
             f"{source.name} has no rows to learn from. {cause if seen.skipped.read else 'It is empty'}."
         )
-    roles = roles.without_identifiers(seen.profile)
+    roles = roles.without_useless(seen.profile)
     for name, (role, note) in roles.given.items():
         if role in ("identifier", "unusable"):
             run.warn(

@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 
 from nncore.errors import UserError, nearest
 from nncore.features.buffers import to_numpy
+from nncore.features.categories import ALWAYS_KEPT, RARE
 from nncore.features.columns import Kind, Want
 from nncore.features.encoder import Encoder
 from nncore.features.profile import Profile
@@ -35,17 +36,22 @@ class Roles:
     #: The columns by which the champion's rows were split, if they are all still here, features or not.
     earlier_key: tuple[Want, ...]
 
-    def without_identifiers(self, profile: Profile) -> Self:
-        """Leave out columns that name rows and do not describe them. They could only leak the label."""
+    def without_useless(self, profile: Profile) -> Self:
+        """Leave out the columns that cannot inform a prediction, so that scoring does not require them.
+
+        Those that name rows and do not describe them could only leak the label.
+        """
         notes = {w.name: _identifier(w, profile) for w in self.features if w.name in self.doubtful}
         found = {name: ("identifier", note) for name, note in notes.items() if note}
-        kept = tuple(want for want in self.features if want.name not in found)
-        if not kept and all(want.kind == "number" for want in self.features):
-            return self
-        if not kept:
+        if len(found) == len(self.features):
+            if all(want.kind == "number" for want in self.features):
+                return self
             raise UserError(
                 f"No column can be a feature: {self.features[0].name!r} is an identifier. Is it --text?"
             )
+        constant = {w.name: ("constant", note) for w in self.features if (note := _constant(w, profile))}
+        found |= constant if len(found | constant) < len(self.features) else {}
+        kept = tuple(want for want in self.features if want.name not in found)
         return replace(self, features=kept, given=self.given | found)
 
     def report(self, encoder: Encoder) -> list[dict[str, Any]]:
@@ -113,14 +119,17 @@ def assign(source: Source, settings: Train, earlier: Split | None = None) -> Rol
         )
     key = [(match(w.name), w) for w in earlier.key] if earlier else []
     kept = all(
-        name and name != label and w.kind != "raw" and w.width in (0, columns[name].width) for name, w in key
+        name and name != label and w.kind not in ("id", "raw") and w.width in (0, columns[name].width)
+        for name, w in key
     )
     tokens = [w for w in features if w.kind == "category" or pa.types.is_integer(columns[w.name].type)]
     return Roles(
         tuple(features),
-        want(label, "labels" if columns[label].kind in ("labels", "vector") else "category"),
+        want(label, "labels" if columns[label].kind in ("labels", "vector") else "category")._replace(
+            optional=False
+        ),
         pa.string() if chosen.get(label) == "category" else columns[label].type,
-        Want(id_, "raw") if id_ else None,
+        Want(id_, "id") if id_ else None,
         want(weight, "number") if weight else None,
         want(time, "number" if columns[time].kind == "number" else "date") if time else None,
         given,
@@ -148,8 +157,25 @@ def _identifier(want: Want, profile: Profile) -> str:
         )
         if unique and to_numpy(pc.match_substring(summary.values[:1000], " ")).mean() < 0.5:
             return "every row has its own value"
+        if unique and len(summary.values) > ALWAYS_KEPT and summary.weights.max() < RARE:
+            return "no value is common enough to learn from. If it is prose, name it as `text`"
     elif want.kind == "number" and profile.rows >= IDENTIFIER_ROWS:
         crowded = summary.high[0] - summary.low[0] < profile.rows * (2 if profile.rows < 100 else 3)
         if crowded and not summary.repeats[0]:
             return "it counts the rows"
     return ""
+
+
+def _constant(want: Want, profile: Profile) -> str:
+    """Why a column is the same in every row, if it is."""
+    summary = profile.columns[want]
+    if want.kind in ("number", "date"):
+        values, full = (
+            int(summary.present[0] > 0) + int(summary.low[0] < summary.high[0]),
+            not summary.missing[0],
+        )
+    elif want.kind == "category":
+        values, full = len(summary.values), summary.weights.sum() >= profile.m * (1 - 1e-9)
+    else:
+        return ""
+    return "it is empty" if not values else "every row has the same value" if values == 1 and full else ""

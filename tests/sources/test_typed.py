@@ -199,3 +199,14 @@ def test_a_piece_of_a_table_travels_without_the_rest():
     [batch] = pickle.loads(sent).read([want := Want("x", "number")])
     assert len(sent) < table.nbytes / 4
     assert batch.columns[want][0].as_py() == batch.first_row > 0
+
+
+def test_a_sparse_row_whose_lists_differ_in_length_is_a_bad_cell(read, write):
+    rows = [
+        {"index": [1, 2], "value": [1.0]},
+        {"index": [3], "value": [3.0]},
+        {"index": [-1], "value": [1.0]},
+    ]
+    type = pa.struct({"index": pa.list_(pa.int32()), "value": pa.list_(pa.float64())})
+    result = read(write({"x": pa.array(rows, type)}))
+    assert (result.values["x"], [row for row, _, _ in result.bad]) == ([None, rows[1], None], [0, 2])
