@@ -15,7 +15,7 @@ from nncore.features.split import Split
 from nncore.features.tally import Tally
 from nncore.features.target import Target
 from nncore.network.decision import Decision
-from nncore.network.propagation import log_hypothesis, logits
+from nncore.network.propagation import log_hypothesis, logits, output_rows
 from nncore.network.theta import Array, Network
 
 
@@ -46,11 +46,24 @@ class Model:
 
     def score(self, columns: Columns, *, raw: bool = False) -> Scored:
         rows = self.encoder.encode(columns)
-        z = logits(self.network, rows.compact, rows.expansion.applied)
-        probabilities = self.decision.probabilities(self.network, z)
-        chosen = self.decision.choose(probabilities)
-        tally = replace(rows.tally, predictions=self.decision.spread(probabilities, chosen))
-        h = np.exp(log_hypothesis(self.network, z)) if raw else None
+        network, decision, step = self.network, self.decision, output_rows(self.network)
+        count, dtype = len(rows.compact), network.flat.dtype
+        probabilities = np.empty((count, len(self.target.names)), dtype, order="F")
+        h = np.empty((count, network.sizes[-1]), dtype, order="F") if raw else None
+        choices = []
+        for start in range(0, max(count, 1), step):
+            part = slice(start, start + step)
+            z = logits(network, rows.compact[part], rows.expansion.applied)
+            some = decision.probabilities(network, z)
+            choices.append(decision.choose(some))
+            if count <= step:  # An ordinary batch is one part, and needs no copy.
+                probabilities = some
+            else:
+                probabilities[part] = some
+            if h is not None:
+                h[part] = np.exp(log_hypothesis(network, z))
+        chosen = np.concatenate(choices)
+        tally = replace(rows.tally, predictions=decision.spread(probabilities, chosen))
         return Scored(self.target.values(chosen), probabilities, h, tally)
 
     def __str__(self) -> str:

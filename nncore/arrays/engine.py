@@ -11,6 +11,7 @@ from dask.task_spec import TaskRef
 
 from nncore.arrays.graph import Graph
 from nncore.arrays.machine import BASE_BYTES, THREAD_BYTES, budget_bytes, computing, thread_count
+from nncore.arrays.memory import Need
 from nncore.arrays.shelf import Room, Shelf
 from nncore.errors import UserError
 
@@ -28,7 +29,9 @@ class Engine:
 
     def __init__(self, budget: int) -> None:
         self.budget, self.threads = budget, thread_count(budget)
-        self.room = Room(budget - BASE_BYTES - self.threads * THREAD_BYTES)
+        #: The bytes of the budget that chunks may not use.
+        self.reserved = BASE_BYTES + self.threads * THREAD_BYTES
+        self.room = Room(budget - self.reserved)
         self._pool: ThreadPoolExecutor | None = None
 
     def run(
@@ -68,14 +71,20 @@ class Engine:
             self._pool.shutdown(cancel_futures=True)
             self._pool = None
 
-    def reserve(self, size: int) -> None:
-        """Set memory aside for Θ and the optimizer's state. The chunks make do with what is left."""
-        if BASE_BYTES + size > self.budget:
+    def reserve(self, need: Need, work: str, remedy: str) -> None:
+        """Set memory aside for the next work, in place of the last, and use only the threads that then fit."""
+        # On a cluster, the threads work under the workers' own limits.
+        least = BASE_BYTES + need.shared + (0 if self.may_repeat else need.per_thread)
+        if least > self.budget:
             raise UserError(
-                f"Training this network takes about {(BASE_BYTES + size) / 1e9:.1f} GB, but the memory budget is "
-                f"{self.budget / 1e9:.1f} GB. Raise `memory`, or choose fewer hidden units."
+                f"{work} takes about {least / 1e6:,.0f} MB, but the memory budget is "
+                f"{self.budget / 1e6:,.0f} MB. Raise `memory`, or {remedy}."
             )
-        self.room.take(size, force=True)
+        self._drain()
+        self.threads = thread_count(self.budget - need.shared, need.per_thread)
+        reserved = BASE_BYTES + need.shared + self.threads * (THREAD_BYTES + need.per_thread)
+        self.room.take(reserved - self.reserved, force=True)
+        self.reserved = reserved
 
     def shelf(self) -> Shelf:
         return Shelf(self.room)

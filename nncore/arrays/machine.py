@@ -22,12 +22,28 @@ from nncore.errors import UserError
 BASE_BYTES, THREAD_BYTES = 300 * 10**6, 300 * 10**6
 
 
+def cgroup_limits(root: Path = Path("/")) -> Iterator[int]:
+    """The memory limits of this process's cgroup and of its ancestors, in cgroup v1 and v2."""
+    membership = root / "proc/self/cgroup"
+    for line in membership.read_text().splitlines() if membership.exists() else []:
+        _, controllers, path = line.split(":", 2)
+        if not controllers:
+            mount, names = root / "sys/fs/cgroup", ["memory.max", "memory.high"]
+        elif "memory" in controllers.split(","):
+            mount, names = root / "sys/fs/cgroup/memory", ["memory.limit_in_bytes"]
+        else:
+            continue
+        # A container may mount its own group as the top, so that the folders on the path do not exist.
+        group = Path(path.lstrip("/"))
+        for file in (mount / folder / name for folder in (group, *group.parents) for name in names):
+            if os.access(file, os.R_OK) and (limit := file.read_text().strip()).isdigit():
+                yield int(limit)
+
+
 def budget_bytes(memory: str) -> int:
-    """The budget as given, or else half of the machine's or the container's memory."""
+    """The budget as given, or else half of the memory that the machine and the process's cgroup allow."""
     if not memory:
-        limits = [Path("/sys/fs/cgroup", name) for name in ("memory.max", "memory/memory.limit_in_bytes")]
-        values = [path.read_text().strip() for path in limits if path.exists()]
-        return min([psutil.virtual_memory().total, *(int(value) for value in values if value.isdigit())]) // 2
+        return min([psutil.virtual_memory().total, *cgroup_limits()]) // 2
     try:
         budget = parse_bytes(memory)
     except ValueError:
@@ -39,10 +55,10 @@ def budget_bytes(memory: str) -> int:
     return budget
 
 
-def thread_count(budget: int) -> int:
+def thread_count(budget: int, per_thread: int = 0) -> int:
     """Dask's `num_workers` if it is set, but never more than the cores or the budget can carry."""
     wanted: int = dask.config.get("num_workers", None) or CPU_COUNT
-    return max(1, min(wanted, CPU_COUNT, (budget - BASE_BYTES) // THREAD_BYTES))
+    return max(1, min(wanted, CPU_COUNT, (budget - BASE_BYTES) // (THREAD_BYTES + per_thread)))
 
 
 @cache

@@ -7,14 +7,19 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 
-from nncore.features.buffers import list_parts
+from nncore.features.buffers import from_numpy, list_parts, text_bytes
 from nncore.features.columns import Columns, Want
 from nncore.features.indexed import Extent
 from nncore.features.numbers import values_of
-from nncore.features.sketch import Sketch
+from nncore.features.sketch import FEW_POINTS, POINTS, Sketch
 from nncore.features.text import Documents
 from nncore.features.vocabulary import Frequencies
 from nncore.network.theta import Array
+
+#: With more numbers in a row than this, each gets a coarser sketch.
+MANY_NUMBERS = 2048
+#: A column's rarest values are forgotten once the text of the others takes so many bytes.
+VOCABULARY_BYTES = 16 * 2**20
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,16 +36,28 @@ class Profile:
         if not rows:
             return cls()
         m = float(rows if weights is None else weights.sum())
-        return cls(rows, m, {want: _summary(want, columns[want], weights) for want in wants})
+        numbers = sum(want.width or 1 for want in wants if want.kind in ("number", "vector", "date"))
+        points = POINTS if numbers <= MANY_NUMBERS else FEW_POINTS
+        return cls(
+            rows, m, {want: _bounded(_summary(want, columns[want], weights, points)) for want in wants}
+        )
 
     def __add__(self, other: Self) -> Self:
         if not self.rows or not other.rows:
             return self if self.rows else other
-        columns = {want: summary + other.columns[want] for want, summary in self.columns.items()}
+        columns = {want: _bounded(summary + other.columns[want]) for want, summary in self.columns.items()}
         return type(self)(self.rows + other.rows, self.m + other.m, columns)
 
 
-def _summary(want: Want, column: pa.Array, weights: Array | None) -> Any:
+def _bounded(summary: Any) -> Any:
+    if not isinstance(summary, Frequencies) or summary.values.nbytes <= VOCABULARY_BYTES:
+        return summary
+    ends = text_bytes(summary.values)[1]
+    kept = np.flatnonzero(ends[:-1] - ends[0] < VOCABULARY_BYTES)
+    return Frequencies(summary.values.take(from_numpy(kept)), summary.weights[kept])
+
+
+def _summary(want: Want, column: pa.Array, weights: Array | None, points: int) -> Any:
     match want.kind:
         case "category":
             return Frequencies.of(column, weights)
@@ -52,4 +69,4 @@ def _summary(want: Want, column: pa.Array, weights: Array | None) -> Any:
         case "sparse":
             return Extent.of(column, weights)
         case _:
-            return Sketch.of(values_of(column), weights)
+            return Sketch.of(values_of(column), weights, points)

@@ -9,6 +9,8 @@ from nncore.compiled import compiled, vectorised
 from nncore.network.theta import Array
 
 SAMPLED_VALUES = 2**18
+#: The points kept for each column, and for each of very many columns.
+POINTS, FEW_POINTS = 512, 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,8 +29,9 @@ class Sketch:
     repeats: Array
 
     @classmethod
-    def of(cls, x: Array, weights: Array | None) -> Self:
-        """Summarise rows × width values, where NaN is missing."""
+    def of(cls, x: Array, weights: Array | None, most: int = POINTS) -> Self:
+        """Summarise rows × width values, where NaN is missing, in at `most` so many points each."""
+        most = most if x.shape[1] <= 128 else FEW_POINTS
         stride = -(-len(x) // max(256, min(2**15, SAMPLED_VALUES // x.shape[1])))
         # An odd stride keeps out of step with most periodic data.
         rows = slice(None, None, stride | 1)
@@ -38,7 +41,9 @@ class Sketch:
             if weights is None
             else weights[rows] * (weights.sum() / weights[rows].sum())
         )
-        points, mass, distinct = _thinned(sample, np.broadcast_to(each, sample.shape), weights is not None)
+        points, mass, distinct = _thinned(
+            sample, np.broadcast_to(each, sample.shape), most, weights is not None
+        )
         return cls(
             *_totals(x, weights, np.nan_to_num(quantile(points, mass, 0.5))),
             points,
@@ -59,7 +64,11 @@ class Sketch:
             self.mean + (other.mean - self.mean) * share,
             np.minimum(self.low, other.low),
             np.maximum(self.high, other.high),
-            *_thinned(np.hstack([self.points, other.points]), np.hstack([self.mass, other.mass]))[:2],
+            *_thinned(
+                np.hstack([self.points, other.points]),
+                np.hstack([self.mass, other.mass]),
+                self.points.shape[1],
+            )[:2],
             self.repeats | other.repeats,
         )
 
@@ -71,13 +80,15 @@ def quantile(points: Array, mass: Array, q: float) -> Array:
     return np.asarray(points[np.arange(len(points)), first])
 
 
-def _thinned(points: Array, mass: Array, ordered_together: bool = True) -> tuple[Array, Array, Array]:
+def _thinned(
+    points: Array, mass: Array, most: int, ordered_together: bool = True
+) -> tuple[Array, Array, Array]:
     if ordered_together:
         order = points.argsort(axis=1)
         points, mass = np.take_along_axis(points, order, 1), np.take_along_axis(mass, order, 1)
     else:
         points, mass = np.sort(points, axis=1), np.array(mass, order="C")
-    shape = len(points), 512 if len(points) <= 128 else 32
+    shape = len(points), most
     kept, kept_mass = np.full(shape, np.nan), np.zeros(shape)
     distinct = np.zeros(len(points), np.int64)
     _thin(points, mass, kept, kept_mass, distinct)

@@ -16,12 +16,18 @@ from nncore.network.sparse import add_product, add_transposed_product
 from nncore.network.theta import Array, Network, aligned_zeros
 
 R = TypeVar("R")
-TILE_VALUES, OUTPUT_VALUES = 2**19, 2**20
+TILE_VALUES, MOST_TILE_VALUES, OUTPUT_VALUES = 2**19, 2**21, 2**20
 
 
 def tile_rows(network: Network) -> int:
     """So many rows that a layer's activations stay in cache, yet threads seldom meet at Python's lock."""
-    return min(8192, max(512, TILE_VALUES // max(network.sizes[1:])))
+    widest = max(network.sizes[1:])
+    return min(8192, max(512, TILE_VALUES // widest), max(1, MOST_TILE_VALUES // widest))
+
+
+def output_rows(network: Network) -> int:
+    """How many rows' outputs are worked on at once, so that many classes take bounded memory."""
+    return max(1, OUTPUT_VALUES // network.sizes[-1])
 
 
 def forward(network: Network, x: Block, *, hidden: bool = True) -> list[Array]:
@@ -102,7 +108,7 @@ def logits(network: Network, x: Block, finish: Finish = as_it_is) -> Array:
 
 def summed(network: Network, x: Block, function: Callable[[Block, Array], R], finish: Finish = as_it_is) -> R:
     """The sum of function(rows, their z⁽ᴸ⁾) over parts of x, so that many classes take bounded memory."""
-    parts = list(x.tiles(max(512, OUTPUT_VALUES // network.sizes[-1]))) or [x]
+    parts = list(x.tiles(output_rows(network))) or [x]
     return reduce(add, (function(part, logits(network, part, finish)) for part in parts))
 
 

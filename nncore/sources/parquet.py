@@ -1,13 +1,14 @@
 """Parquet, by row groups."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import lru_cache
-from typing import NamedTuple
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from nncore.errors import UserError
@@ -21,7 +22,7 @@ PIECE_BYTES = 32 * 2**20
 LARGE_GROUP_ROWS = 16_384
 
 # Spark's INT96 times reach years that nanoseconds do not.
-_OPTIONS = {"coerce_int96_timestamp_unit": "us"}
+_OPTIONS = {"coerce_int96_timestamp_unit": "us", "page_checksum_verification": True}
 
 
 class _Footer(NamedTuple):
@@ -92,8 +93,9 @@ class ParquetPiece(Piece):
             return
         groups = [metadata.row_group(number) for number in numbers]
         largest = max(groups, key=lambda group: group.total_byte_size)
-        stored = [largest.column(leaf) for name in asked for leaf in leaves[name]]
-        decoded = sum(max(column.total_uncompressed_size, 4 * column.num_values) for column in stored)
+        forms = {leaf: metadata.schema.column(leaf) for name in asked for leaf in leaves[name]}
+        stored = [(largest.column(leaf), max(4, form.length)) for leaf, form in forms.items()]
+        decoded = sum(max(c.total_uncompressed_size, width * c.num_values) for c, width in stored)
         # Only large groups are worth a look each, and a dictionary cuts a batch at each group's end.
         large = largest.num_rows >= LARGE_GROUP_ROWS
         coded, finite = [], set()
@@ -107,27 +109,49 @@ class ParquetPiece(Piece):
         # A small piece comes from a store in few requests. A large row group is read page by page.
         at_once = self.file.remote and sum(group.total_byte_size for group in groups) <= 2 * PIECE_BYTES
         buffer = 0 if largest.total_byte_size <= PIECE_BYTES else max(2**14, 2**24 // max(16, len(stored)))
-        row_bytes = decoded / largest.num_rows
-        texts = [name for name in asked if is_text(schema.field(name).type) and name not in coded]
+        rows = min(BATCH_ROWS, max(1, BATCH_BYTES * largest.num_rows // max(1, decoded)))
+        uneven = {
+            k for k, form in forms.items() if form.physical_type == "BYTE_ARRAY" or form.max_repetition_level
+        }
+        uneven -= {leaves[name][0] for name in coded}
         first_row = self.first_row
         with self.file.open() as source, _sound(self.file):
-            parquet = pq.ParquetFile(
-                source,
-                metadata=metadata,
-                read_dictionary=coded,
-                pre_buffer=at_once,
-                buffer_size=buffer,
-                **_OPTIONS,
+            reader = partial(pq.ParquetFile, source, metadata=metadata, buffer_size=buffer, **_OPTIONS)
+            step = min(
+                _safe_rows(reader, n, [*map(g.column, uneven)], rows)
+                for n, g in zip(numbers, groups, strict=True)
             )
-            if texts and sum(group.num_rows for group in groups) > LARGE_GROUP_ROWS:
-                # The footer does not tell how long repeated strings are once they are written out.
-                first = next(parquet.iter_batches(256, numbers[:1], texts, use_threads=False))
-                row_bytes = max(row_bytes, first.nbytes / first.num_rows)
-            rows = min(BATCH_ROWS, max(1, int(BATCH_BYTES / max(1, row_bytes))))
-            for batch in parquet.iter_batches(rows, numbers, list(asked), use_threads=False):
+            parquet = reader(read_dictionary=coded, pre_buffer=at_once)
+            batches = parquet.iter_batches(step, numbers, list(asked), use_threads=False)
+            for batch in batches if step == rows else _joined(batches, rows):
                 columns = dict(zip(batch.schema.names, batch.columns, strict=True))
                 yield Chunk(first_row, batch.num_rows, columns, finite=finite)
                 first_row += batch.num_rows
+
+
+def _safe_rows(reader: Callable[..., Any], number: int, stored: Sequence[Any], rows: int) -> int:
+    """How many rows of a group to decode at once, as the footer gives only their mean size as stored."""
+    texts = [column for column in stored if column.physical_type == "BYTE_ARRAY"]
+    # Long values may be bunched together, or be stored as prefixes of each other.
+    safe = rows // 128 if sum(column.total_uncompressed_size for column in stored) > 2 * BATCH_BYTES else rows
+    safe = rows // 1024 if any("DELTA_BYTE_ARRAY" in column.encodings for column in texts) else safe
+    # Any row may repeat the longest value of a dictionary, which comes whole with the first row.
+    if paths := [column.path_in_schema for column in texts if column.has_dictionary_page]:
+        first = next(reader(read_dictionary=paths).iter_batches(1, [number], paths, use_threads=False))
+        known = [array.dictionary for array in first.columns if pa.types.is_dictionary(array.type)]
+        longest = sum(pc.max(pc.binary_length(values)).as_py() or 0 for values in known)
+        safe = min(safe, BATCH_BYTES // 2 // max(1, longest), rows if len(known) == len(paths) else 256)
+    return max(1, safe)
+
+
+def _joined(batches: Iterator[pa.RecordBatch], rows: int) -> Iterator[pa.RecordBatch]:
+    """Small batches, joined until they have so many rows or a quarter of a batch's bytes."""
+    for first in batches:
+        parts, count, size = [first], first.num_rows, first.get_total_buffer_size()
+        while count < rows and size < BATCH_BYTES // 4 and (part := next(batches, None)) is not None:
+            parts.append(part)
+            count, size = count + part.num_rows, size + part.get_total_buffer_size()
+        yield pa.concat_batches(parts) if len(parts) > 1 else first
 
 
 def _is_coded(column: pq.ColumnChunkMetaData) -> bool:

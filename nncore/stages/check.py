@@ -6,11 +6,11 @@ from typing import Any
 
 from nncore import sources
 from nncore.arrays.engine import Engine, engine_for
-from nncore.arrays.machine import BASE_BYTES, THREAD_BYTES, budget_bytes
+from nncore.arrays.machine import BASE_BYTES, budget_bytes
 from nncore.errors import UserError, nearest
 from nncore.network.theta import count_parameters
 from nncore.spec import Pipeline
-from nncore.stages.fit import design
+from nncore.stages.fit import design, reserve_reading
 from nncore.stages.labelled import Source
 from nncore.stages.prepare import class_weights, ingest
 from nncore.stages.roles import assign, named_columns, naming_problems
@@ -66,7 +66,7 @@ def _training(job: Pipeline, engine: Engine, run: Run, plan: dict[str, Any]) -> 
     # Read on past bad rows, so that they can all be shown.
     data = ingest(
         source,
-        assign(source, job.train),
+        reserve_reading(assign(source, job.train), engine),
         job.train.model_copy(update={"rejects": 1}),
         engine,
         run,
@@ -85,7 +85,9 @@ def _training(job: Pipeline, engine: Engine, run: Run, plan: dict[str, Any]) -> 
         ]
     made = design(data, job.train)
     layers = [made.encoder.width, *made.shapes[0], made.target.units]
-    fixed = BASE_BYTES + engine.threads * THREAD_BYTES + made.state_bytes
+    with _noting(plan["problems"]):
+        made.reserve(engine)
+    fixed = max(engine.reserved, BASE_BYTES + sum(made.need))
     plan |= {
         "columns": data.roles.report(made.encoder),
         "classes": made.target.names,
@@ -93,8 +95,6 @@ def _training(job: Pipeline, engine: Engine, run: Run, plan: dict[str, Any]) -> 
         "parameters": count_parameters(layers),
         "memory_bytes": max(fixed, min(fixed + 2 * data.encoded_bytes(made.encoder), engine.budget)),
     }
-    with _noting(plan["problems"]):
-        engine.reserve(made.state_bytes)
     class_weights(job.train, made.target)
     return [want.name for want in made.encoder.wants if not want.optional]
 

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any, Self
 
 from nncore import sources
+from nncore.arrays import memory
 from nncore.arrays.engine import Engine, engine_for
 from nncore.errors import UserError
 from nncore.features.columns import Want
@@ -44,6 +45,8 @@ def evaluate(job: Pipeline, run: Run) -> dict[str, Any]:
     lam = settings.lam[0] if settings.lam else model.lam
     files = sources.find(settings.data)
     with engine_for(job.memory, job.scheduler) as engine:
+        need = memory.for_scoring(model.network.sizes, model.network.flat.itemsize, len(model.wants))
+        engine.reserve(need, f"Evaluating version {version}", "use a smaller model")
         pieces = bundled(run.stage("ingest", partial(pieces_of, files, job.reading, engine)))
         weight = _weight(trained_with.get("weight", ""), files, job)
         reader = Reader(tuple(model.wants), model.target.want, weight, settings.rejects > 0)

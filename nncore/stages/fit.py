@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from nncore.arrays import memory
 from nncore.arrays.dataset import Dataset
 from nncore.arrays.engine import Engine
 from nncore.errors import UserError
@@ -18,21 +19,18 @@ from nncore.model import Model
 from nncore.network.block import Block
 from nncore.network.decision import Decision
 from nncore.network.propagation import summed
-from nncore.network.theta import Array, Network, count_parameters
+from nncore.network.theta import Array, Network
 from nncore.spec import Train
 from nncore.stages import calibrate, warm
 from nncore.stages.drift_reference import for_new_rows
 from nncore.stages.labelled import Source
-from nncore.stages.method import Problem, default_hidden, optimizer_name
+from nncore.stages.method import Problem, default_hidden, head_groups, optimizer_name
 from nncore.stages.metrics import Outcomes
 from nncore.stages.prepare import Ingested, Prepared, choose_split, class_weights, encode, ingest
-from nncore.stages.roles import assign
+from nncore.stages.roles import Roles, assign
 from nncore.stages.run import Run
 from nncore.stages.search import Search
 from nncore.store.checkpoint import Checkpoint
-
-#: About how many copies of Θ each optimizer holds at once.
-COPIES = {"whitened": 6, "adam": 8, "gd": 20, "lbfgs": 44}
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,8 +41,12 @@ class Design:
     target: Target
     shapes: list[list[int]]
     warm: Network | None
-    #: What the optimizers' states will take.
-    state_bytes: int
+    need: memory.Need
+
+    def reserve(self, engine: Engine) -> None:
+        layers = "-".join(map(str, [self.encoder.width, *max(self.shapes, key=sum), self.target.units]))
+        remedy = "choose fewer hidden units, columns or classes"
+        engine.reserve(self.need, f"Training a network with the layers {layers}", remedy)
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,18 +76,25 @@ def design(data: Ingested, settings: Train, parent: Model | None = None) -> Desi
         raise UserError(
             f"`threshold` is for two classes or multilabel, but {target.label!r} has {target.units} classes."
         )
-    parameters = sum(
-        count_parameters([encoder.width, *hidden, target.units])
-        * COPIES[optimizer_name(settings, encoder, hidden)]
+    head, itemsize = sum(group.size for group in head_groups(encoder)), np.dtype(encoder.dtype).itemsize
+    needs = [
+        memory.for_training(
+            [encoder.width, *hidden, target.units],
+            itemsize,
+            optimizer_name(settings, encoder, hidden),
+            head,
+            profile.rows,
+        )
         for hidden in shapes
-    )
-    return Design(
-        encoder,
-        target,
-        shapes,
-        network,
-        parameters * max(len(settings.lam), 1) * np.dtype(encoder.dtype).itemsize,
-    )
+    ]
+    return Design(encoder, target, shapes, network, memory.in_turn(needs * max(len(settings.lam), 1)))
+
+
+def reserve_reading(roles: Roles, engine: Engine) -> Roles:
+    """The roles, once the budget is known to have room for their columns."""
+    work = f"Reading {len(roles.features):,} feature columns"
+    engine.reserve(memory.for_reading(roles.features), work, "ignore some columns")
+    return roles
 
 
 def fit(
@@ -101,9 +110,13 @@ def fit(
 ) -> Fitted:
     """Train from scratch or from a `parent`. With a `holdout`, some rows are kept from training and tuning alike."""
     started = time.monotonic()
-    data = run.stage(
-        "ingest", lambda: ingest(source, assign(source, settings, earlier), settings, engine, run)
-    )
+
+    def read() -> Ingested:
+        return ingest(
+            source, reserve_reading(assign(source, settings, earlier), engine), settings, engine, run
+        )
+
+    data = run.stage("ingest", read)
     skipped = data.seen.skipped.report(settings.rejects, run)
     plan = design(data, settings, parent)
     encoder, target, gains = plan.encoder, plan.target, class_weights(settings, plan.target)
@@ -112,7 +125,7 @@ def fit(
             run.warn(
                 f"No value of {feature.want.name!r} is common enough to learn from. If it is prose, name it as `text`."
             )
-    engine.reserve(plan.state_bytes)
+    plan.reserve(engine)
     split = choose_split(data, settings, engine, run, holdout=holdout)
     rows = run.stage(
         "build targets", partial(encode, data, encoder, target, split, gains, settings.seed, engine, run)

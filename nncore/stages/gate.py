@@ -1,7 +1,7 @@
 """The promotion gate: a challenger against the class prior, the floors and the champion, on the holdout."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
@@ -17,12 +17,12 @@ from nncore.features.tally import Tally
 from nncore.features.vocabulary import positions
 from nncore.model import Model
 from nncore.network.block import Block
-from nncore.network.propagation import logits
+from nncore.network.propagation import output_rows, summed
 from nncore.network.theta import Array
 from nncore.spec import Gate
 from nncore.stages import drift
 from nncore.stages.fit import Fitted
-from nncore.stages.labelled import Reader, Source
+from nncore.stages.labelled import Labelled, Reader, Source
 from nncore.stages.metrics import Outcomes, row_losses
 
 FEWEST_ROWS = 10
@@ -127,12 +127,12 @@ def _below_floors(metrics: dict[str, Any], floors: Gate) -> list[str]:
 
 
 def _against_prior(model: Model, block: Block) -> Gap:
-    assert block.labels is not None
-    scores = model.decision.scores(model.network, logits(model.network, block))
-    return Gap.of(
-        row_losses(model.decision, scores, block.labels) - model.target.guess_losses(block.labels),
-        block.weights,
-    )
+    def gap(rows: Block, z: Array) -> Gap:
+        assert rows.labels is not None
+        losses = row_losses(model.decision, model.decision.scores(model.network, z), rows.labels)
+        return Gap.of(losses - model.target.guess_losses(rows.labels), rows.weights)
+
+    return summed(model.network, block, gap)
 
 
 def _duel(challenger: Model, champion: Model, fitted: Fitted, source: Source, engine: Engine) -> Duel:
@@ -170,10 +170,9 @@ def _duel_piece(
     pieces: Sequence[sources.Piece],
 ) -> Duel:
     duel, shared = Duel(Gap(), None, Tally()), np.flatnonzero(places >= 0)
-    for batch, _ in reader.read(pieces):
-        batch = batch.where(
-            np.logical_and.reduce([s.sides(batch.columns, batch.rows) == HOLDOUT for s in splits])
-        )
+    for batch in _held_out(
+        reader, pieces, splits, min(output_rows(m.network) for m in (challenger, champion))
+    ):
         labels = challenger.target.codes(batch.columns[reader.label], batch.url)
         if not challenger.target.multilabel:
             batch, labels = batch.where(places[labels] >= 0), labels[places[labels] >= 0]
@@ -191,6 +190,18 @@ def _duel_piece(
             Gap.of(gaps, batch.weights), Outcomes.of(champion.network, champion.decision, block), old.tally
         )
     return duel
+
+
+def _held_out(
+    reader: Reader, pieces: Sequence[sources.Piece], splits: list[Split], most: int
+) -> Iterator[Labelled]:
+    """The rows that every split holds out, at most so many at a time."""
+    for batch, _ in reader.read(pieces):
+        held = batch.where(
+            np.logical_and.reduce([s.sides(batch.columns, batch.rows) == HOLDOUT for s in splits])
+        )
+        for start in range(0, held.rows, most):
+            yield held.where(np.arange(held.rows) // most == start // most)
 
 
 def _losses(probabilities: Array, y: Array) -> Array:

@@ -82,6 +82,8 @@ class Outcomes:
         ranks = np.bincount(place.ravel(), np.repeat(w, z.shape[1]), 2 * z.shape[1] * bins).reshape(
             -1, 2, bins
         )
+        if ranks.size > 2**20:  # Several of these histograms wait to be summed at any time.
+            ranks = ranks.astype(np.float32)
         log_loss = weighted_sum(row_losses(decision, scores, labels), block)
         return cls(
             len(block),

@@ -23,8 +23,9 @@ if TYPE_CHECKING:
     from nncore.model import Model
 
 EXAMPLES = 10
-#: Probabilities held at once. It bounds the memory of a model with thousands of classes.
-MAX_CELLS = 2**22
+#: Scores held at once. They make one row group, and the writer keeps about 1 kB for each column of each
+#: row group, so with thousands of classes smaller batches would take more memory and not less.
+MAX_CELLS = 3 * 2**23
 
 
 class Task(NamedTuple):
@@ -127,7 +128,7 @@ class Scorer:
 
     def _good_rows(self, task: Task, receipt: Receipt) -> Iterator[tuple[Any, Columns]]:
         """The numbers and columns of the rows to score. Bad rows go to the piece's rejects."""
-        step = max(1, MAX_CELLS // len(self.model.target.names))
+        step = max(1, MAX_CELLS // (len(self.model.target.names) * (1 + self.settings.raw)))
         with ExitStack() as stack:
             draft = None
             for batch in task.piece.read(self._wants):

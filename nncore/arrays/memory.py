@@ -1,0 +1,56 @@
+"""Estimates of the memory that a job needs, from the width of its rows and the sizes of its layers.
+
+The factors are measured peaks, rounded up. They set the number of threads or refuse a job. They never
+size a batch, because Θ must be the same at any budget.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from nncore.features.columns import Want
+from nncore.network.theta import count_parameters
+
+#: How many copies of Θ each optimizer keeps, and how many more each thread works on.
+COPIES = {"whitened": (6, 2), "adam": (6, 3), "gd": (16, 6), "lbfgs": (40, 6)}
+#: For each column, its reader and its summaries; for each element of a vector, its summaries.
+COLUMN_BYTES, TEXT_BYTES, ELEMENT_BYTES = 24_000, 16 * 10**6, 12_000
+#: For each class, its histograms of log odds, or the writer of its column of scores.
+CLASS_BYTES = 20_000
+
+
+class Need(NamedTuple):
+    """Bytes beyond the interpreter and an ordinary batch."""
+
+    shared: int = 0
+    per_thread: int = 0
+
+
+def for_reading(wants: Sequence[Want]) -> Need:
+    """To read and profile these columns."""
+    sizes = (TEXT_BYTES if want.kind == "text" else COLUMN_BYTES for want in wants)
+    return Need(0, sum(sizes) + ELEMENT_BYTES * sum(want.width for want in wants if want.kind == "vector"))
+
+
+def for_scoring(sizes: Sequence[int], itemsize: int, columns: int) -> Need:
+    """To score or evaluate rows of so many columns with a network of these layer sizes."""
+    return Need(2 * count_parameters(sizes) * itemsize, columns * COLUMN_BYTES + sizes[-1] * CLASS_BYTES)
+
+
+def for_training(sizes: Sequence[int], itemsize: int, optimizer: str, head: int, rows: int) -> Need:
+    """To train one network, whose `head` leading inputs are updated at every step."""
+    parameters, (kept, working) = count_parameters(sizes), COPIES[optimizer]
+    shared, batch_rows = kept * parameters, 512
+    if optimizer == "whitened":
+        # It keeps four more arrays for each weight that it updates at every step, and decomposes the
+        # covariance of each layer's inputs and of each layer's δ.
+        shared += 6 * count_parameters([head, *sizes[1:]])
+        shared += 12 * head**2 + 8 * sum(units**2 for units in sizes[1:-1]) + 2 * sizes[-1] ** 2
+        batch_rows = min(max(rows // 300, 1024), 5300)
+    activations = 3 * min(batch_rows, rows) * sum(sizes[1:])
+    per_thread = max((working * parameters + activations) * itemsize, sizes[-1] * CLASS_BYTES)
+    return Need(shared * itemsize, per_thread)
+
+
+def in_turn(needs: Sequence[Need]) -> Need:
+    """For networks that are all kept, and take turns on the threads."""
+    return Need(sum(need.shared for need in needs), max(need.per_thread for need in needs))
