@@ -41,10 +41,10 @@ def for_training(sizes: Sequence[int], itemsize: int, optimizer: str, head: int,
     parameters, (kept, working) = count_parameters(sizes), COPIES[optimizer]
     shared, batch_rows = kept * parameters, 512
     if optimizer == "whitened":
-        # It keeps four more arrays for each weight that it updates at every step, and decomposes the
+        # It keeps several more arrays for each weight that it updates at every step, and decomposes the
         # covariance of each layer's inputs and of each layer's δ.
         shared += 6 * count_parameters([head, *sizes[1:]])
-        shared += 12 * head**2 + 8 * sum(units**2 for units in sizes[1:-1]) + 2 * sizes[-1] ** 2
+        shared += 16 * head**2 + 8 * sum(units**2 for units in sizes[1:-1]) + 2 * sizes[-1] ** 2
         batch_rows = min(max(rows // 300, 1024), 5300)
     activations = 3 * min(batch_rows, rows) * sum(sizes[1:])
     per_thread = max((working * parameters + activations) * itemsize, sizes[-1] * CLASS_BYTES)

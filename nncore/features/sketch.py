@@ -30,7 +30,7 @@ class Sketch:
 
     @classmethod
     def of(cls, x: Array, weights: Array | None, most: int = POINTS) -> Self:
-        """Summarise rows × width values, where NaN is missing, in at `most` so many points each."""
+        """Summarise rows × width values, where NaN is missing, in no more than `most` points each."""
         most = most if x.shape[1] <= 128 else FEW_POINTS
         stride = -(-len(x) // max(256, min(2**15, SAMPLED_VALUES // x.shape[1])))
         # An odd stride keeps out of step with most periodic data.

@@ -107,7 +107,7 @@ def logits(network: Network, x: Block, finish: Finish = as_it_is) -> Array:
 
 
 def summed(network: Network, x: Block, function: Callable[[Block, Array], R], finish: Finish = as_it_is) -> R:
-    """The sum of function(rows, their z⁽ᴸ⁾) over parts of x, so that many classes take bounded memory."""
+    """The sum of function(rows, their z⁽ᴸ⁾) over parts of x."""
     parts = list(x.tiles(output_rows(network))) or [x]
     return reduce(add, (function(part, logits(network, part, finish)) for part in parts))
 
