@@ -110,33 +110,32 @@ class ParquetPiece(Piece):
         at_once = self.file.remote and sum(group.total_byte_size for group in groups) <= 2 * PIECE_BYTES
         buffer = 0 if largest.total_byte_size <= PIECE_BYTES else max(2**14, 2**24 // max(16, len(stored)))
         rows = min(BATCH_ROWS, max(1, BATCH_BYTES * largest.num_rows // max(1, decoded)))
-        uneven = {
-            k for k, form in forms.items() if form.physical_type == "BYTE_ARRAY" or form.max_repetition_level
-        }
+        uneven = {k for k, f in forms.items() if f.physical_type == "BYTE_ARRAY" or f.max_repetition_level}
         uneven -= {leaves[name][0] for name in coded}
         first_row = self.first_row
         with self.file.open() as source, _sound(self.file):
             reader = partial(pq.ParquetFile, source, metadata=metadata, buffer_size=buffer, **_OPTIONS)
-            step = min(
-                _safe_rows(reader, n, [*map(g.column, uneven)], rows)
-                for n, g in zip(numbers, groups, strict=True)
-            )
+            step = min(_safe_rows(reader, n, metadata.row_group(n), uneven, rows) for n in numbers)
             parquet = reader(read_dictionary=coded, pre_buffer=at_once)
-            batches = parquet.iter_batches(step, numbers, list(asked), use_threads=False)
-            for batch in batches if step == rows else _joined(batches, rows):
+            read = partial(parquet.iter_batches, step, columns=list(asked), use_threads=False)
+            # Row groups are not joined, as their dictionaries may not fit one type of code.
+            joined = (batch for number in numbers for batch in _joined(read([number]), rows))
+            for batch in read(numbers) if step == rows else joined:
                 columns = dict(zip(batch.schema.names, batch.columns, strict=True))
                 yield Chunk(first_row, batch.num_rows, columns, finite=finite)
                 first_row += batch.num_rows
 
 
-def _safe_rows(reader: Callable[..., Any], number: int, stored: Sequence[Any], rows: int) -> int:
+def _safe_rows(reader: Callable[..., Any], number: int, group: Any, leaves: set[int], rows: int) -> int:
     """How many rows of a group to decode at once, as the footer gives only their mean size as stored."""
-    texts = [column for column in stored if column.physical_type == "BYTE_ARRAY"]
+    stored = [group.column(leaf) for leaf in leaves]
     # Long values may be bunched together, or be stored as prefixes of each other.
     safe = rows // 128 if sum(column.total_uncompressed_size for column in stored) > 2 * BATCH_BYTES else rows
-    safe = rows // 1024 if any("DELTA_BYTE_ARRAY" in column.encodings for column in texts) else safe
-    # Any row may repeat the longest value of a dictionary, which comes whole with the first row.
-    if paths := [column.path_in_schema for column in texts if column.has_dictionary_page]:
+    safe = rows // 1024 if any("DELTA_BYTE_ARRAY" in column.encodings for column in stored) else safe
+    # Any row may repeat the longest value of a dictionary, which comes whole with the first row. One that
+    # overflowed is costly to look at and seldom hides much, so that is done only in a file's first group.
+    texts = [c for c in stored if c.physical_type == "BYTE_ARRAY" and c.has_dictionary_page]
+    if paths := [c.path_in_schema for c in texts if not _overflowed(c) or (number == 0 and safe > 256)]:
         first = next(reader(read_dictionary=paths).iter_batches(1, [number], paths, use_threads=False))
         known = [array.dictionary for array in first.columns if pa.types.is_dictionary(array.type)]
         longest = sum(pc.max(pc.binary_length(values)).as_py() or 0 for values in known)
@@ -152,6 +151,12 @@ def _joined(batches: Iterator[pa.RecordBatch], rows: int) -> Iterator[pa.RecordB
             parts.append(part)
             count, size = count + part.num_rows, size + part.get_total_buffer_size()
         yield pa.concat_batches(parts) if len(parts) > 1 else first
+
+
+def _overflowed(column: pq.ColumnChunkMetaData) -> bool:
+    """Whether the data pages are larger than codes into the dictionary would be."""
+    end = column.dictionary_page_offset + column.total_compressed_size
+    return bool(end - column.data_page_offset > 2**16 + 2.5 * column.num_values)
 
 
 def _is_coded(column: pq.ColumnChunkMetaData) -> bool:

@@ -152,6 +152,17 @@ def test_batches_are_sized_by_decoded_bytes(tmp_path, shape):
     assert sum(len(array) for _, array in read) == len(column)
 
 
+def test_long_strings_beside_categories_that_differ_between_row_groups(tmp_path):
+    schema = pa.schema({"c": pa.dictionary(pa.int8(), pa.string()), "note": pa.string()})
+    with pq.ParquetWriter(tmp_path / "in.parquet", schema) as writer:
+        for group in range(3):
+            values = pa.array([f"{group}-{k}" for k in range(100)]).dictionary_encode()
+            writer.write_table(pa.table({"c": values, "note": [LONG] * 100}).cast(schema))
+    (file,) = sources.find([str(tmp_path / "in.parquet")])
+    (piece,) = sources.pieces(file, Reading())
+    assert sum(batch.rows for batch in piece.read([Want("c", "category"), Want("note", "raw")])) == 300
+
+
 def test_short_strings_come_in_whole_batches(tmp_path):
     path = write(tmp_path / "in.parquet", {"id": [f"customer-{k}" for k in range(200_000)]})
     assert [len(array) for _, array in batches(path, "id")] == [200_000]
