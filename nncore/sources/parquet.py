@@ -115,7 +115,7 @@ class ParquetPiece(Piece):
         first_row = self.first_row
         with self.file.open() as source, _sound(self.file):
             reader = partial(pq.ParquetFile, source, metadata=metadata, buffer_size=buffer, **_OPTIONS)
-            step = min(_safe_rows(reader, n, metadata.row_group(n), uneven, rows) for n in numbers)
+            step = min(_safe_rows(reader, metadata, number, uneven, rows) for number in numbers)
             parquet = reader(read_dictionary=coded, pre_buffer=at_once)
             read = partial(parquet.iter_batches, step, columns=list(asked), use_threads=False)
             # Row groups are not joined, as their dictionaries may not fit one type of code.
@@ -126,9 +126,9 @@ class ParquetPiece(Piece):
                 first_row += batch.num_rows
 
 
-def _safe_rows(reader: Callable[..., Any], number: int, group: Any, leaves: set[int], rows: int) -> int:
+def _safe_rows(reader: Callable[..., Any], metadata: Any, number: int, leaves: set[int], rows: int) -> int:
     """How many rows of a group to decode at once, as the footer gives only their mean size as stored."""
-    stored = [group.column(leaf) for leaf in leaves]
+    stored = [metadata.row_group(number).column(leaf) for leaf in leaves]
     # Long values may be bunched together, or be stored as prefixes of each other.
     safe = rows // 128 if sum(column.total_uncompressed_size for column in stored) > 2 * BATCH_BYTES else rows
     safe = rows // 1024 if any("DELTA_BYTE_ARRAY" in column.encodings for column in stored) else safe

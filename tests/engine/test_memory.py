@@ -86,16 +86,16 @@ def test_training_reads_long_repeated_notes(tmp_path, role):
 @linux
 def test_scoring_and_evaluating_ten_thousand_classes(tmp_path):
     champion(tmp_path, 10_000)
-    data = write(tmp_path / "in.parquet", blobs(18_000))
-    assert within(600, tmp_path, "score", data=data, out=str(tmp_path / "out")) == 18_000
-    assert within(600, tmp_path, "evaluate", data=write(tmp_path / "few.parquet", blobs(2000))) == 2000
+    data = write(tmp_path / "in.parquet", blobs(24_000))
+    assert within(600, tmp_path, "score", data=data, out=str(tmp_path / "out")) == 24_000
+    assert within(600, tmp_path, "evaluate", data=write(tmp_path / "few.parquet", blobs(600))) == 600
 
 
 @linux
 def test_training_on_many_columns(tmp_path):
-    x = np.random.default_rng(0).normal(size=(20_000, 40)).astype(np.float32)
+    x = np.random.default_rng(0).normal(size=(20_000, 20)).astype(np.float32)
     data = write(tmp_path / "in.parquet", {f"f{j}": x[j] for j in range(len(x))} | {"y": x[0] > 0})
-    assert within(1000, tmp_path, "train", data=data, label="y", steps=1) == 40
+    assert within(800, tmp_path, "train", data=data, label="y", steps=1) == 20
     with pytest.raises(UserError, match="Reading 20,000 feature columns takes about"):
         fitted(pq.read_table(data), memory="600MB")
 
@@ -213,3 +213,10 @@ def test_the_default_budget_follows_the_cgroup_and_its_ancestors(tmp_path, monke
     limits = machine.cgroup_limits(tmp_path)
     monkeypatch.setattr(machine, "cgroup_limits", lambda: limits)
     assert machine.budget_bytes("") == 400 * 10**6
+
+
+def test_the_profile_of_very_many_columns_is_small():
+    columns = {Want(f"f{j}", "number"): pa.array(np.arange(600.0)) for j in range(2100)}
+    profile = Profile.of(columns, list(columns), 600, None)
+    sketches = (profile + profile).columns.values()
+    assert all(s.points.nbytes + s.mass.nbytes < 1000 and abs(s.quantile(0.5) - 300) < 40 for s in sketches)
