@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from difflib import get_close_matches
+from typing import Any
 
 MAX_CLASSES = 10_000
 MAX_FEATURES = 20_000_000
@@ -10,9 +11,47 @@ MAX_PARAMETERS = 1_000_000_000
 MAX_LINE_BYTES = 32 * 2**20
 MAX_PIPELINE_BYTES = 256 * 2**10
 
+#: In these URLs, what stands before the @ is a container or a bucket, not a user.
+_CONTAINER_SCHEMES = ("abfs://", "abfss://", "az://", "wasb://", "wasbs://", "oci://")
+#: Network clients whose errors are no OSError. They are named, because most are optional.
+_CLIENTS = {
+    "aiobotocore",
+    "aiohttp",
+    "azure",
+    "botocore",
+    "distributed",
+    "ftplib",
+    "gcsfs",
+    "httpx",
+    "paramiko",
+}
+
 
 class UserError(ValueError):
     """A mistake that a retry cannot mend. The message names the place, the cause and the remedy."""
+
+
+class Unfinished(UserError):
+    """A run that failed in part. `result` says what it did all the same."""
+
+    def __init__(self, message: str, result: dict[str, Any]) -> None:
+        super().__init__(message, result)
+        self.message, self.result = message, result
+
+    def __str__(self) -> str:
+        return self.message
+
+
+def may_pass(error: BaseException) -> bool:
+    """Whether a fault lies with a network, a disk or a worker, so that another attempt may succeed."""
+    if isinstance(error, PermissionError | FileNotFoundError | NotADirectoryError | IsADirectoryError):
+        return False
+    return isinstance(error, OSError) or type(error).__module__.partition(".")[0] in _CLIENTS
+
+
+def printable(text: str) -> str:
+    """Text that can be written as UTF-8. The bytes of a file name in another encoding become \\xe9."""
+    return re.sub("[\udc80-\udcff]", lambda found: f"\\x{ord(found[0]) & 0xFF:02x}", text)
 
 
 def nearest(name: str, options: Iterable[str]) -> str:
@@ -32,5 +71,9 @@ def listing(values: Iterable[object], most: int = 12) -> str:
 
 def without_credentials(text: str) -> str:
     """Text in which no URL has a user, a password or a signed query."""
-    text = re.sub(r"(?<=://)[^/\s\"]+@", "", text)
+
+    def container(found: re.Match[str]) -> str:
+        return found[0] if ":" not in found[0] and text.endswith(_CONTAINER_SCHEMES, 0, found.start()) else ""
+
+    text = re.sub(r"(?<=://)[^/\s\"]+@", container, text)
     return re.sub(r"(://[^\s\"'?]+)\?[^\s\"'=/]+=[^\s\"']*", r"\1", text)

@@ -3,7 +3,8 @@
 import glob
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+import weakref
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any
@@ -12,10 +13,12 @@ from urllib.parse import unquote
 import pyarrow as pa
 from xxhash import xxh3_128
 
-from nncore.errors import UserError, nearest, without_credentials
+from nncore.errors import UserError, listing, nearest, printable, without_credentials
+from nncore.sources.lakes import LOGS, ancestors, refuse_tables
 
 _WEB = ("http://", "https://")
-_HIDDEN = re.compile(r"(^|/)([._]|~\$)")
+#: As in Spark, a Hive folder such as _year=2026/ is not hidden.
+HIDDEN = re.compile(r"(^|/)(\.|~\$|_(?![^/=]*=[^/]*/))")
 _NOT_DATA = re.compile(
     r"(^|/)(readme|licen[sc]e|notice|copying|changelog)(\.(txt|rst))?$|(^|/)(thumbs\.db|desktop\.ini)$"
     r"|(~|\$folder\$|\._copying_|\.parquet\.[0-9a-f]{8})$"
@@ -38,11 +41,11 @@ class File:
     #: Relative to the DATA argument, and unique within a run.
     name: str
     size: int
-    #: The time of the last change, or the ETag.
+    #: The ETag or the time of the last change. Where a store has neither, a digest of the content.
     stamp: str
     #: Hive folders such as store=01/, as (column, text). None is a null.
     partitions: tuple[tuple[str, str | None], ...] = ()
-    #: The URL with its credentials, if it has any.
+    #: What opens the file, where that is not `url`: it has credentials, or a name that is not UTF-8.
     secret: str = field(default="", repr=False, compare=False)
 
     @property
@@ -53,9 +56,10 @@ class File:
         """The file's bytes, open for random access."""
         try:
             if not self.remote:
-                return pa.OSFile(self.url)
+                return pa.OSFile(os.fsencode(self.secret or self.url))
             system, path = _filesystem(self.secret or self.url)
             stream = system.open(path, "rb", block_size=2**20)
+            weakref.finalize(stream, id, system)  # An archive closes when its file system is dropped.
             if self.url.startswith(_WEB) and not _seeks(stream):
                 return pa.BufferReader(system.cat_file(path))
             return pa.PythonFile(stream, mode="r")
@@ -73,11 +77,11 @@ def find(data: Sequence[str], *, allow_empty: bool = False) -> list[File]:
         raise UserError("No data is given. Name a file, a folder, a glob or a URL.")
     listed: dict[str, File] = {}
     for place in (os.fspath(argument).removeprefix("file://") for argument in data):
-        found = list(_remote(place) if "://" in place else _local(place))
+        found, _ = _listed(place)
         # An object store has no empty folders.
-        exists = "://" in place or os.path.isdir(_root(_absolute(place) + os.sep))
+        exists = "://" in place or not (rest := split_glob(place)[1]) or glob.has_magic(rest.split("/")[0])
         if not found and not (allow_empty and exists):
-            raise UserError(f"No data file matches {without_credentials(place)}. {_advice(place)}")
+            raise UserError(f"No data file matches {_public(place)}. {skipped(place) or _advice(place)}")
         for identity, file in found:
             listed.setdefault(identity, file)
     files = sorted(listed.values(), key=lambda file: file.url)
@@ -87,10 +91,29 @@ def find(data: Sequence[str], *, allow_empty: bool = False) -> list[File]:
     return files
 
 
+def skipped(place: str) -> str:
+    """Sentences that name the files that a DATA argument passes over, and say why."""
+    names = _listed(place.removeprefix("file://"))[1]
+    reasons = {
+        "hidden, as their names begin with ., _ or ~$": [name for name in names if HIDDEN.search(name)],
+        "documents, checksums or copies in progress": [name for name in names if not HIDDEN.search(name)],
+    }
+    return " ".join(f"Skipped as {reason}: {listing(some, 5)}." for reason, some in reasons.items() if some)
+
+
+def split_glob(place: str) -> tuple[str, str]:
+    """A local path as the longest part that exists, which is never a pattern, and the rest."""
+    root = path = os.path.abspath(os.path.expanduser(place))
+    while not os.path.exists(root):
+        root = os.path.dirname(root)
+    return root, path[len(root) :].lstrip(os.sep)
+
+
 def stat(url: str) -> File | None:
     """The file at a URL as it is now, or None if it is gone. The URL is never taken for a glob."""
-    found = _remote(url, literal=True) if "://" in url else _local(url) if os.path.isfile(url) else []
-    return next((file for _, file in found if file.url == without_credentials(url)), None)
+    if "://" not in url:
+        return _local_file(url, os.path.basename(url)) if os.path.isfile(url) else None
+    return next((file for _, file in _remote(url, [], only_file=True)), None)
 
 
 def refresh(file: File) -> File | None:
@@ -111,34 +134,48 @@ def fingerprint(file: File) -> str:
     return digest.hexdigest()
 
 
+def _public(url: str) -> str:
+    return printable(without_credentials(url))
+
+
 def _file(url: str, name: str, size: int, stamp: str) -> File:
-    public = without_credentials(url)
-    return File(public, name, size, stamp, _partitions(public), "" if url == public else url)
+    public = _public(url)
+    file = File(public, printable(name), size, stamp, _partitions(public), "" if url == public else url)
+    return file if stamp else replace(file, stamp=fingerprint(file))
 
 
-def _absolute(place: str) -> str:
-    return os.path.abspath(os.path.expanduser(place))
+def _local_file(path: str, name: str) -> File | None:
+    try:
+        status = os.stat(path)
+    except FileNotFoundError:  # Renamed since the listing, as a finished copy is.
+        return None
+    return _file(path, name, status.st_size, str(status.st_mtime_ns))
 
 
-def _local(place: str) -> Iterator[tuple[str, File]]:
-    """Each file, after the real path by which a second way to it is known."""
-    place = _absolute(place)
-    literal = os.path.exists(place)
-    root = (place if os.path.isdir(place) else os.path.dirname(place)) if literal else _root(place)
-    seen: set[str] = set()
-    for match in [place] if literal else sorted(glob.glob(place, recursive=True)):
+def _listed(place: str) -> tuple[list[tuple[str, File]], list[str]]:
+    """The data files, each after the path by which a second way to it is known; and the other names."""
+    others: list[str] = []
+    return list((_remote if "://" in place else _local)(place, others)), others
+
+
+def _local(place: str, others: list[str]) -> Iterator[tuple[str, File]]:
+    start, pattern = split_glob(place)
+    root = start if os.path.isdir(start) else os.path.dirname(start)
+    seen, folders = set[str](), {root}
+    for match in sorted(glob.glob(pattern, root_dir=start, recursive=True)) if pattern else [""]:
+        match = os.path.normpath(os.path.join(start, match))
         for path, real in _walk(match, os.path.realpath(match), seen):
-            name = path[len(root) :].lstrip(os.sep).replace(os.sep, "/")
-            if path == place or _is_data(name):
-                try:
-                    status = os.stat(path)
-                except FileNotFoundError:  # Renamed since the listing, as a finished copy is.
-                    continue
-                yield real, _file(path, name, status.st_size, str(status.st_mtime_ns))
+            name = path[len(root) :].lstrip(os.sep)
+            if path != start and not _is_data(name):
+                others.append(name)
+            elif file := _local_file(path, name):
+                folders.add(os.path.dirname(real))
+                yield real, file
+    refuse_tables(ancestors(folders), os.listdir)
 
 
 def _walk(path: str, real: str, seen: set[str]) -> Iterator[tuple[str, str]]:
-    """Every file at or under a path, with its real path. Links are followed, but never in a circle."""
+    """Every file and hidden folder at or under a path, with its real path. No link is followed in a circle."""
     if os.path.isfile(path):
         yield path, real
     elif os.path.isdir(path) and real not in seen:
@@ -147,23 +184,22 @@ def _walk(path: str, real: str, seen: set[str]) -> Iterator[tuple[str, str]]:
             entries = sorted(os.scandir(path), key=lambda entry: (entry.is_symlink(), entry.name))
         except PermissionError:
             raise UserError(f"The folder {path} may not be read. Check its permissions.") from None
-        _refuse_delta(path, [entry.name for entry in entries])
         for entry in entries:
-            if not _HIDDEN.match(entry.name):
-                target = os.path.realpath(entry) if entry.is_symlink() else os.path.join(real, entry.name)
-                yield from _walk(entry.path, target, seen)
+            target = os.path.realpath(entry) if entry.is_symlink() else os.path.join(real, entry.name)
+            hidden = HIDDEN.match(entry.name + "/")
+            yield from [(entry.path, target)] if hidden else _walk(entry.path, target, seen)
 
 
-def _remote(url: str, literal: bool = False) -> Iterator[tuple[str, File]]:
+def _remote(url: str, others: list[str], only_file: bool = False) -> Iterator[tuple[str, File]]:
     system, path = _filesystem(url)
-    literal = literal or url.startswith(_WEB)
+    literal = only_file or url.startswith(_WEB)
     system.invalidate_cache()
     try:
         if not literal and glob.has_magic(path):
-            root, found = _root(path), system.glob(path, detail=True)
+            root, found = os.path.dirname(re.split(r"[*?\[]", path)[0]), system.glob(path, detail=True)
             for folder in [name for name, info in found.items() if info["type"] == "directory"]:
                 found |= system.find(folder, detail=True)
-        elif (info := system.info(path))["type"] == "file":
+        elif (info := system.info(path))["type"] == "file" or only_file:
             root, found = without_credentials(path).rpartition("/")[0], {path: info}
         else:
             root, found = path, system.find(path, detail=True)
@@ -171,19 +207,29 @@ def _remote(url: str, literal: bool = False) -> Iterator[tuple[str, File]]:
         return
     except PermissionError:
         raise UserError(f"{without_credentials(url)} may not be read. Check the credentials.") from None
-    _refuse_delta(without_credentials(url), found)
-    # Some file systems keep the host, or the archive, out of their paths.
-    before, _, after = (
-        url.rpartition(root.strip("/")) if root.strip("/") else (url.split("://")[0] + "://", "", "")
+    pattern = path[len(root) :].strip("/")
+    if not literal:
+        # Below the root, one listing shows where a log may be. That spares three requests for each folder.
+        below = ancestors(map(os.path.dirname, system.find(root) if "/" in pattern else found))
+        logged = {os.path.dirname(folder) for folder in below if os.path.basename(folder) in LOGS}
+        tables = ancestors([root]) | (logged & ancestors(map(os.path.dirname, found)))
+        refuse_tables(tables, lambda folder: system.ls(folder, detail=False))
+    # The URL of the root is the given one less the pattern, so that it keeps its host, account or archive.
+    given, *chain = url.split("::")
+    base = re.sub(
+        r"(?<![:/])/*$", "/", given.rstrip("/").removesuffix(pattern) if pattern else given, count=1
     )
-    chain = after[after.index("::") :] if "::" in after else ""
     for name, info in found.items():
         relative = without_credentials(name).removeprefix(without_credentials(root)).lstrip("/")
-        if info["type"] == "file" and not name.endswith("/") and (name == path or _is_data(relative)):
-            whole = url if name == path else before + name.lstrip("/") + chain
-            # A web server need not tell the size.
-            size = len(system.cat_file(name)) if info["size"] is None else info["size"]
-            yield without_credentials(whole), _file(whole, relative, size, _stamp(info))
+        if info["type"] != "file" or name.endswith("/"):
+            continue
+        if name != path and not _is_data(relative):
+            others.append(relative)
+            continue
+        whole = url if name == path else "::".join([base + relative, *chain])
+        # A web server need not tell the size.
+        size = len(system.cat_file(name)) if info["size"] is None else info["size"]
+        yield without_credentials(whole), _file(whole, relative, size, _stamp(info))
 
 
 def _seeks(stream: Any) -> bool:
@@ -198,15 +244,9 @@ def _seeks(stream: Any) -> bool:
 
 
 def _stamp(info: dict[str, Any]) -> str:
-    keys = ("ETag", "etag", "mtime", "LastModified", "Last-Modified", "updated", "created")
+    keys = ("ETag", "etag", "mtime", "LastModified", "Last-Modified", "last_modified", "updated")
     mark = next((info[key] for key in keys if info.get(key)), "")
     return str(mark.timestamp() if isinstance(mark, datetime) else mark)
-
-
-def _refuse_delta(folder: str, names: Iterable[str]) -> None:
-    """The folder of a Delta table still holds the rows that were deleted or replaced."""
-    if any("_delta_log" in name for name in names):
-        raise UserError(f"{folder} is a Delta table, whose files hold old rows too. Export it as Parquet.")
 
 
 def _filesystem(url: str) -> tuple[Any, str]:
@@ -215,19 +255,13 @@ def _filesystem(url: str) -> tuple[Any, str]:
     try:
         system, path = fsspec.url_to_fs(url)
     except (ImportError, ValueError) as error:
-        raise UserError(
-            f"{without_credentials(url)} cannot be opened: {without_credentials(str(error))}"
-        ) from None
+        raise UserError(f"{_public(url)} cannot be opened: {_public(str(error))}") from None
     return system, path
 
 
-def _root(pattern: str) -> str:
-    """The folder that a glob starts in."""
-    return os.path.dirname(re.split(r"[*?\[]", pattern)[0])
-
-
 def _is_data(name: str) -> bool:
-    return not _HIDDEN.search(name) and not _NOT_DATA.search(name)
+    """Dask names its CSV files 0.part, 1.part and so on."""
+    return not HIDDEN.search(name) and not _NOT_DATA.search(re.sub(r"(^|/)\d+\.part$", "", name))
 
 
 def _partitions(url: str) -> tuple[tuple[str, str | None], ...]:
@@ -239,8 +273,6 @@ def _partitions(url: str) -> tuple[tuple[str, str | None], ...]:
 
 def _advice(place: str) -> str:
     folder, name = os.path.split(os.path.abspath(place))
-    if os.path.isdir(place):
-        return "The folder is empty, or holds only hidden, temporary or documentation files."
-    if "://" not in place and os.path.isdir(folder) and (others := os.listdir(folder)):
-        return nearest(name, sorted(others))
-    return "Check the path."
+    if "://" not in place and not os.path.isdir(place) and os.path.isdir(folder) and os.listdir(folder):
+        return nearest(name, sorted(os.listdir(folder)))
+    return "The folder is empty." if os.path.isdir(place) else "Check the path."

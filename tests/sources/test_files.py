@@ -1,13 +1,16 @@
 import os
+import re
 import subprocess
 import sys
 import threading
+import zipfile
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import fsspec
 import numpy as np
 import pytest
+from fsspec.implementations.memory import MemoryFileSystem
 from moto.server import ThreadedMotoServer
 
 from nncore import sources
@@ -47,10 +50,98 @@ def test_no_match_is_an_error(write, tmp_path):
         names(tmp_path / "inbox", allow_empty=True)
 
 
-def test_a_delta_table_is_refused(write, tmp_path):
-    write("x", "_delta_log/0.json")
+@pytest.fixture(params=["local", "remote"])
+def folder(request, tmp_path):
+    """Makes files with these names, and gives the path or URL of their folder."""
+    root = str(tmp_path) if request.param == "local" else f"memory:/{tmp_path}"
+    system = fsspec.url_to_fs(root, auto_mkdir=True)[0]
+
+    def make(*paths):
+        system.pipe({f"{root}/{path}": b"x" for path in paths})
+        return root
+
+    yield make
+    system.rm(root, recursive=True)
+
+
+def test_data_is_what_spark_and_dask_write(folder):
+    data = ["0.part", "_year=2026/12.part", "_year=2026/a.parquet"]
+    root = folder(*data, "_a=1.csv", ".k=1/a.csv", "a.csv.part", "_temporary/0.part")
+    assert names(root) == names(f"{root}/*") == data
+    assert sources.find([root])[1].partitions == (("_year", "2026"),)
+
+
+def test_when_every_file_is_skipped_the_message_says_which_and_why(folder):
+    with pytest.raises(UserError, match=r"hidden.*'_a\.csv'.*copies in progress: 'b\.csv\.tmp'"):
+        names(folder("_a.csv", "b.csv.tmp"))
+
+
+@pytest.mark.parametrize(
+    ("log", "kind"),
+    [("_delta_log/0.json", "Delta"), (".hoodie/x.commit", "Hudi"), ("metadata/v1.metadata.json", "Iceberg")],
+)
+def test_no_way_leads_into_a_lake_table(folder, log, kind):
+    root = folder(f"lake/t/{log}", "lake/t/a.parquet", "lake/t/day=1/b.parquet", "lake/plain/c.csv")
+    inside = ["t", "t/*.parquet", "t/day=1", "t/day=1/b.parquet", "*/*/b.parquet", "**/b.parquet", "t*", ""]
+    for place in inside:
+        with pytest.raises(UserError, match=f"lake/t holds a table in {kind} format"):
+            names(f"{root}/lake/{place}")
+    assert names(f"{root}/lake/*/*.csv") == ["plain/c.csv"]
+
+
+def test_a_link_into_a_lake_table_is_refused(write, tmp_path):
+    write("x", "t/_delta_log/0.json")
+    (tmp_path / "link.csv").symlink_to(write("x", "t/a.csv"))
     with pytest.raises(UserError, match="Delta table"):
-        names(tmp_path)
+        names(tmp_path / "link.csv")
+
+
+def test_names_that_resemble_a_log_are_only_names(folder):
+    assert names(folder("metadata/a.csv", "my_delta_log.parquet")) == [
+        "metadata/a.csv",
+        "my_delta_log.parquet",
+    ]
+
+
+def test_the_working_folder_is_no_pattern(write, tmp_path, monkeypatch):
+    for name in ["job[1]/in/mine.csv", "job1/in/other.csv", "job1/absent/other.csv"]:
+        write("x", name)
+    monkeypatch.chdir(tmp_path / "job[1]")
+    assert names("in/*.csv") == names(tmp_path / "job[1]/in/*.csv") == ["mine.csv"]
+    with pytest.raises(UserError, match="No data file matches"):
+        names("absent", allow_empty=True)
+
+
+def test_a_name_that_is_not_utf_8(read, write, tmp_path):
+    write("x\n1\n", os.fsdecode(b"caf\xe9.csv"))
+    [file] = sources.find([str(tmp_path)])
+    assert (file.name, read(tmp_path).values, sources.refresh(file)) == (r"caf\xe9.csv", {"x": [1]}, file)
+
+
+def test_a_url_keeps_its_container_and_account(monkeypatch):
+    class Containers(MemoryFileSystem):
+        """Like Azure's file system, it keeps the account out of its paths."""
+
+        protocol, store, pseudo_dirs = "abfss", {}, [""]
+
+        @classmethod
+        def _strip_protocol(cls, path):
+            return re.sub(r"^abfss://(\w+)@[^/]+", r"/\1", path).rstrip("/")
+
+    monkeypatch.setattr(fsspec, "url_to_fs", lambda url: (Containers(), Containers._strip_protocol(url)))
+    root = "abfss://box@account.invalid"
+    Containers().pipe_file(f"{root}/x/box.csv", b"x")
+    for place in ["", "/x", "/x/", "/x/box*.csv", "/*/*", "/x/box.csv"]:
+        [file] = sources.find([root + place])
+        assert (file.url, file.secret, sources.refresh(file)) == (f"{root}/x/box.csv", "", file)
+
+
+def test_files_in_an_archive(read, tmp_path):
+    with zipfile.ZipFile(tmp_path / "all.zip", "w") as archive:
+        archive.writestr("a.csv", "x\n1\n")
+        archive.writestr("in/b.csv", "x\n2\n")
+    for place, values in [("*.csv", [1]), ("in", [2]), ("**/*.csv", [1, 2])]:
+        assert read(f"zip://{place}::{tmp_path}/all.zip").values == {"x": values}
 
 
 def test_refresh_sees_a_change_and_a_removal(write):
@@ -104,6 +195,12 @@ def test_s3(read, write, monkeypatch):
         assert sources.fingerprint(first) == sources.fingerprint(sources.find([str(copy)])[0])
         s3.pipe(second.url, b"x\n3\n")
         assert (sources.refresh(first) == first, sources.refresh(second) == second) == (True, False)
+        s3.pipe("inputs/inputs_1.csv", b"x\n4\n")
+        [file] = sources.find(["s3://inputs/inputs_*.csv"])
+        assert (file.url, sources.refresh(file)) == ("s3://inputs/inputs_1.csv", file)
+        s3.pipe("inputs/in/_delta_log/0.json", b"{}")
+        with pytest.raises(UserError, match="Delta table"):
+            names("s3://inputs/in/k=1")
     finally:
         server.stop()
 
