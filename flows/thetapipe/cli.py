@@ -8,6 +8,7 @@ import logging
 import os
 import signal
 import sys
+import traceback
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -15,14 +16,14 @@ from typing import Annotated
 from cyclopts import App, Parameter
 from cyclopts.types import Port
 
-from nncore.errors import UserError, without_credentials
+from nncore.errors import Unfinished, UserError, may_pass, without_credentials
 from nncore.spec import Pipeline
 from thetapipe import api, jobs, options, starter, tables
 from thetapipe.models import models, scores
 from thetapipe.options import Json
 from thetapipe.pipeline_file import load_pipeline
 from thetapipe.summary import Result, plan_sentences, sentences
-from thetapipe.terminal import TerminalRun, note, say, say_json, say_table
+from thetapipe.terminal import TerminalRun, hide_library_warnings, note, say, say_json, say_table
 
 app = App(
     name="thetapipe",
@@ -119,11 +120,13 @@ def _plan(job: Pipeline) -> Result:
 
 
 def _perform(name: str, job: Pipeline, json: bool) -> None:
+    if name == "train":
+        jobs.whole_registry(job.model, name)
     try:
         with TerminalRun() as terminal:
             orchestrated = name == "pipeline" or api.configured()
             result = _as_flow(name, job, terminal) if orchestrated else jobs.STAGES[name](job, terminal)
-    except jobs.HeldBack as held:
+    except Unfinished as held:
         _print(name, {"score": held.result} if name == "pipeline" else held.result, json)
         raise
     _print(name, result, json)
@@ -165,6 +168,7 @@ def main() -> None:
     atexit.register(gc.freeze)  # Spares the exit a last collection over everything that was imported.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    hide_library_warnings()
     try:
         app(sys.argv[1:])
     except KeyboardInterrupt:
@@ -179,3 +183,14 @@ def main() -> None:
     except MemoryError:
         note("error", "The machine ran out of memory. Give a smaller --memory or --hidden.", "red")
         sys.exit(1)
+    except Exception as error:
+        note("error", without_credentials(_unforeseen(error)), "red")
+        sys.exit(1)
+
+
+def _unforeseen(error: Exception) -> str:
+    cause = f"{type(error).__name__}: {error}".rstrip(".")
+    if may_pass(error):
+        return f"{cause}. Check the connection, and run the same command again."
+    place = traceback.extract_tb(error.__traceback__)[-1]
+    return f"{cause}. This is a fault in thetapipe ({Path(place.filename).name}, line {place.lineno}). Please report it."

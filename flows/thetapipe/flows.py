@@ -12,7 +12,7 @@ from prefect.context import FlowRunContext
 from prefect.runtime import flow_run as runtime
 from prefect.utilities.slugify import slugify
 
-from nncore.errors import without_credentials
+from nncore.errors import Unfinished, without_credentials
 from nncore.spec import Pipeline
 from thetapipe import api, jobs, report, runner
 from thetapipe.events import announce_promotion
@@ -92,7 +92,7 @@ def _perform(job: Pipeline, *stages: str) -> dict[str, Result]:
             results[stage] = run.retried(stage, partial(work, stage))
             get_run_logger().info("%s", " ".join(sentences(stage, results[stage])))
     except Exception as error:
-        if isinstance(error, jobs.HeldBack):
+        if isinstance(error, Unfinished):
             results["score"] = error.result
         _finish(job, run, results, without_credentials(f"The run failed: {error}"))
         raise

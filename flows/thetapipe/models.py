@@ -8,7 +8,7 @@ from cyclopts import App, Parameter
 
 from nncore.errors import UserError
 from thetapipe import api, report
-from thetapipe.jobs import open_registry
+from thetapipe.jobs import open_registry, whole_registry
 from thetapipe.markdown import as_page
 from thetapipe.options import Json
 from thetapipe.summary import count, measures, sentences, shape
@@ -92,7 +92,7 @@ def promote(*, model: Model, reason: str = "Promoted by hand.") -> None:
 @models.command
 def rollback(*, model: Model) -> None:
     """Go back to the champion before this one."""
-    _announce(model, open_registry(model)[0].rollback())
+    _announce(model, whole_registry(model, "models rollback").rollback())
 
 
 def _announce(model: str, version: int) -> None:
@@ -115,7 +115,7 @@ def prune(*, model: Model, keep: int = 10, json: Json = False) -> None:
     Args:
         keep: How many of the newest versions to keep besides.
     """
-    removed = open_registry(model)[0].prune(keep)
+    removed = whole_registry(model, "models prune").prune(keep)
     return say_json({"removed": removed}) if json else say(f"Deleted {count(len(removed), 'version')}.")
 
 
@@ -145,6 +145,7 @@ def import_(
     """
     from nncore.interop.weights import import_weights
 
+    whole_registry(model, "models import")
     result = import_weights(
         weights, model, *(names.split(",") if names else [] for names in (features, classes))
     )

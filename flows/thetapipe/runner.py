@@ -16,6 +16,8 @@ from prefect.client.schemas.objects import FlowRun
 from prefect.exceptions import ObjectNotFound
 from prefect.states import Cancelled, Crashed
 
+from thetapipe.terminal import hide_library_warnings
+
 SERVED_BY = "THETAPIPE_SERVE_PID"
 """The variable in which `serve` tells its runs its process id."""
 
@@ -24,6 +26,7 @@ def take_over(run: FlowRun) -> None:
     """Begin a deployment's run. A scheduled one does the work of every tick that is already due."""
     if not run.deployment_id:
         return
+    hide_library_warnings()  # The process is this run's own, and writes to the terminal of `serve`.
     with get_client(sync_client=True) as client:
         if serve := os.getenv(SERVED_BY):
             threading.Thread(target=_end_with, args=[int(serve)], daemon=True).start()

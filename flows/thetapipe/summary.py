@@ -87,6 +87,10 @@ def _scored(result: Result) -> list[str]:
     lines = [f"Scored {rows} of {files} with version {result['version']}, {fate}."]
     if not result["files_scored"]:
         lines = [f"Nothing new for version {result['version']} to score into {result['out']}."]
+        if result["files_failed"]:
+            lines = [f"Version {result['version']} scored no file into {result['out']}."]
+    if result["files_failed"]:
+        lines.append(f"Could not be scored: {count(result['files_failed'], 'file')}.")
     if result["files_skipped"]:
         lines.append(f"Already scored: {count(result['files_skipped'], 'file')}.")
     if result["files_waiting"]:

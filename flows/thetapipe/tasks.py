@@ -15,7 +15,7 @@ from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas.objects import FlowRun
 from prefect.runtime import flow_run as runtime
 
-from nncore.errors import UserError, without_credentials
+from nncore.errors import UserError, may_pass, without_credentials
 from nncore.stages.run import Run
 from thetapipe.markdown import escape
 
@@ -43,14 +43,14 @@ class PrefectRun(Run):
     def retried(self, name: str, work: Callable[[], T]) -> T:
         """Do a whole stage as a task. A retry starts it again, and it resumes from what it has saved."""
 
-        def may_pass(task: Any, task_run: Any, state: State[Any]) -> bool:
+        def worth_retrying(task: Any, task_run: Any, state: State[Any]) -> bool:
             error = state.result(raise_on_failure=False)
-            if passing := not isinstance(error, UserError | PermissionError | MemoryError):
+            if passing := may_pass(error):
                 self.warn(f"{name} met a fault and will be tried again: {error!r}")
             return passing
 
         retries = {"retries": len(RETRY_DELAYS), "retry_delay_seconds": RETRY_DELAYS}
-        result = _as_task(name, name, work, retry_condition_fn=may_pass, **retries)
+        result = _as_task(name, name, work, retry_condition_fn=worth_retrying, **retries)
         if self._bar:
             self._show(100, f"{name}: done")
             self._bar = None
@@ -89,7 +89,7 @@ def _as_task(name: str, run_name: str, work: Callable[[], T], **options: Any) ->
             # Prefect logs the whole chain, in which a library may have quoted a URL as it was given.
             if (told := "".join(format_exception(error))) == without_credentials(told):
                 raise
-            kind = UserError if isinstance(error, UserError) else OSError
+            kind = UserError if isinstance(error, UserError) else OSError if may_pass(error) else RuntimeError
             raise kind(without_credentials(str(error))) from None
 
     Task(

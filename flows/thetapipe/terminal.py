@@ -2,6 +2,7 @@
 
 import re
 import sys
+import warnings
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Self, TypeVar
 
@@ -10,6 +11,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.text import Text
 
+from nncore.errors import printable
 from nncore.stages.run import Run
 
 T = TypeVar("T")
@@ -17,9 +19,15 @@ T = TypeVar("T")
 _errors = Console(stderr=True, soft_wrap=True)
 
 
+def hide_library_warnings() -> None:
+    """What NumPy and other libraries warn of is nothing that a user can act on. PYTHONWARNINGS shows it."""
+    if not sys.warnoptions:
+        warnings.simplefilter("ignore")
+
+
 def inert(value: object) -> str:
     """Text that cannot steer a terminal: control characters are spelt out."""
-    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], str(value))
+    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], printable(str(value)))
 
 
 def say(*lines: str) -> None:
@@ -31,7 +39,16 @@ def note(label: str, message: object, colour: str = "yellow") -> None:
 
 
 def say_json(result: Any) -> None:
-    sys.stdout.buffer.write(to_json(result, inf_nan_mode="null") + b"\n")
+    sys.stdout.buffer.write(to_json(_encodable(result), inf_nan_mode="null") + b"\n")
+
+
+def _encodable(value: Any) -> Any:
+    """A path that is not UTF-8 cannot go into JSON as it is."""
+    if isinstance(value, dict):
+        return {key: _encodable(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [*map(_encodable, value)]
+    return printable(value) if isinstance(value, str) else value
 
 
 def say_table(header: Sequence[str], rows: Iterable[Sequence[object]], end: str = "") -> None:

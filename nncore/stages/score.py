@@ -1,24 +1,30 @@
 """Scoring, exactly once: find what is new, score it out of sight, check it, and publish it."""
 
+from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
 from nncore.arrays.engine import engine_for
-from nncore.errors import UserError, listing
+from nncore.errors import Unfinished, UserError, listing
+from nncore.sources.files import skipped
 from nncore.spec import Pipeline
 from nncore.stages import drift
 from nncore.stages.run import Noting, Run
+from nncore.stages.score_owner import recipe_of, refuse_other_registry
 from nncore.stages.score_piece import EXAMPLES, Scorer
-from nncore.stages.score_plan import list_inputs, plan
+from nncore.stages.score_plan import Plan, list_inputs, plan
 from nncore.stages.score_publish import publish
 from nncore.stages.score_stage import Staged, stage
 from nncore.store.folder import Folder, digest
 from nncore.store.registry import Registry
-from nncore.store.scores import REJECTS, opened
+from nncore.store.scores import REJECTS, SUPERSEDED, State, opened
 
 
 def score(job: Pipeline, run: Run, version: int | None = None) -> dict[str, Any]:
-    """Bring the scores in `job.score.out` up to date with the inputs and the model."""
+    """Bring the scores in `job.score.out` up to date with the inputs and the model.
+
+    If some files are bad, the others are published, and then `Unfinished` names the bad ones.
+    """
     settings, run = job.score, Noting(run)
     if not (settings.data and settings.out):
         raise UserError(
@@ -31,30 +37,37 @@ def score(job: Pipeline, run: Run, version: int | None = None) -> dict[str, Any]
 
     waiting = partial(run.warn, f"Another run is writing to {folder.shown()}. This one waits for it.")
     with opened(folder, waiting) as out, engine_for(job.memory, job.scheduler) as engine:
+        stored = out.stored()
+        refuse_other_registry(stored, registry, job, folder)
         if run.warnings:  # It waited, so the listing is old.
             files = list_inputs(settings.data, folder, run.scheduled)
         if not files:
-            run.warn("There is no file to score.")
+            run.warn(" ".join(["There is no file to score.", *filter(None, map(skipped, settings.data))]))
         if version is None:
             choose = partial(registry.resolve, ref)
             version = out.fix_version(digest(run.id, registry.url, ref), choose) if run.id else choose()
         # A run with nothing to do never loads the model.
         scorer = cache(lambda: Scorer(registry.load(version), version, settings, folder, bool(job.scheduler)))
-        reading = job.reading.model_dump(exclude_defaults=True)
-        recipe = digest(version, registry.summary(version)["checksum"], settings.keep, settings.raw, reading)
+        checksum = registry.summary(version)["checksum"]
+        recipe = recipe_of(job, version, checksum)
 
-        before = out.recover()
-        work = run.stage("ingest", partial(plan, files, before.inputs, recipe, settings.rescore, engine))
+        damaged = out.set_aside_damaged(stored)
+        before = replace(out.recover(), registry=registry.checksums([1]) | {version: checksum})
+        work = run.stage(
+            "ingest", partial(plan, files, before.inputs, folder, recipe, settings.rescore, engine)
+        )
+        problems = _lost(damaged, stored, work, run)
         staged, drifted = Staged(), []
         if work.todo:
             scoring = partial(stage, work, scorer(), job.reading, out, engine, run)
             staged = run.stage("score", scoring, f"with version {version}")
-            staged.check_rejects(settings.rejects, run)
             if reference := scorer().model.reference:
                 drifted = drift.compare(reference, staged.tally)
             if settings.drift == "block":
                 drifted = out.hold(staged.stems, drifted)
-        if unfinished := [file.name for file in work.todo if file.url not in staged.inputs]:
+        problems += staged.failures.values()
+        settled = staged.inputs.keys() | staged.failures.keys()
+        if unfinished := [file.name for file in work.todo if file.url not in settled]:
             run.warn(
                 f"Still being written, or cut short: {listing(unfinished)}. Each is scored once it is whole."
             )
@@ -63,17 +76,19 @@ def score(job: Pipeline, run: Run, version: int | None = None) -> dict[str, Any]
 
         if blocked := bool(drifted) and settings.drift == "block":
             run.warn("The new scores are held back for drift. To publish them, run again with `drift: warn`.")
-        else:
+        elif staged.inputs or before.inputs or not problems:
             run.stage("publish", partial(publish, out, before, work, staged, scorer, engine))
-            out.mark(complete=not unfinished)
+            out.mark(complete=not (unfinished or problems))
 
     counts = staged.tally.columns
-    return {
+    result = {
         "version": version,
         "rows": sum(receipt.rows for receipt in staged.receipts if not receipt.reused),
         "files_scored": len(staged.inputs),
         "files_skipped": len(files) - len(work.todo),
         "files_waiting": len(unfinished),
+        "files_failed": len(staged.failures),
+        "failures": [{"file": url, "reason": reason} for url, reason in staged.failures.items()],
         "out": folder.shown(),
         "rejects": {
             "count": staged.rejected,
@@ -86,3 +101,25 @@ def score(job: Pipeline, run: Run, version: int | None = None) -> dict[str, Any]
         "published": not blocked,
         "warnings": run.warnings,
     }
+    if not problems:
+        return result
+    lines = problems[:EXAMPLES]
+    if staged.failures:
+        lines.append(
+            f"Files not scored: {len(staged.failures):,} of {len(files):,}. Mend or remove them. "
+            "The next run tries them again."
+        )
+    raise Unfinished("\n".join(lines), result)
+
+
+def _lost(damaged: list[str], stored: State, work: Plan, run: Run) -> list[str]:
+    """Tell of the damaged parts. Returns a message for each input whose scores cannot be made again."""
+    if not damaged:
+        return []
+    run.warn(f"Damaged parts were moved to {SUPERSEDED}: {listing(damaged)}. Their inputs are scored again.")
+    hit = {one.url for one in stored.inputs if not set(damaged).isdisjoint(one.parts)}
+    gone = hit.intersection(work.inputs).difference(file.url for file in work.todo)
+    return [
+        f"Scores of {url} were in a damaged part, and that file is not among the inputs. Score it again."
+        for url in sorted(gone)
+    ]

@@ -15,9 +15,9 @@ from nncore.features.columns import Columns, Want
 from nncore.features.tally import Tally
 from nncore.sources import Batch, File, Names, Piece, refusal
 from nncore.spec import Score
-from nncore.stages.score_plan import fingerprint_of, if_whole
+from nncore.stages.score_plan import Failure, attempt, fingerprint_of
 from nncore.store import parts
-from nncore.store.folder import Folder
+from nncore.store.folder import Damaged, Folder
 
 if TYPE_CHECKING:
     from nncore.model import Model
@@ -86,11 +86,11 @@ class Scorer:
         names = Names(list(values))
         return {key: values[key] for want in self._wants if (key := names.match(want.name))}
 
-    def __call__(self, task: Task | File) -> Receipt | str | None:
+    def __call__(self, task: Task | File) -> Receipt | str | Failure | None:
         """Score a piece, or fingerprint a file: both go in one map, so neither waits for the other."""
         if isinstance(task, File):
             return fingerprint_of(task)
-        return (task.begun and self._earlier(task)) or if_whole(task.piece.file, lambda: self._score(task))
+        return (task.begun and self._earlier(task)) or attempt(task.piece.file, lambda: self._score(task))
 
     def blank(self) -> pa.RecordBatch:
         """The output's columns, with no rows."""
@@ -101,9 +101,10 @@ class Scorer:
         return self._output("", np.empty(0, np.int64), copied, prediction, empty, empty[:, :units])
 
     def _earlier(self, task: Task) -> Receipt | None:
-        with suppress(UserError, FileNotFoundError):  # A power cut may tear a receipt.
+        with suppress(Damaged, FileNotFoundError, KeyError, TypeError):  # A power cut may tear a receipt.
             [stored] = self.folder.read_json([f"{task.stem}.receipt"])
-            receipt = Receipt(**stored | {"tally": Tally.from_json(stored["tally"])})
+            stored["tally"] = Tally.from_json(stored["tally"])
+            receipt = Receipt(**stored)
             present = all(map(self.folder.exists, receipt.parts + receipt.rejects))
             if present and receipt.seals == [*map(self.folder.seal, receipt.parts)]:
                 receipt.reused = True

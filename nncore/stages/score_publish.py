@@ -19,20 +19,22 @@ from nncore.store.scores import STAGED, Input, ScoreFolder, State
 def publish(
     out: ScoreFolder, before: State, plan: Plan, staged: Staged, scorer: Callable[[], Scorer], engine: Engine
 ) -> None:
-    """Make the folder show what the plan keeps of it, and what was staged."""
+    """Make the folder show what the plan keeps of it, and what was staged, as scores of `before.registry`."""
     inputs = list((plan.inputs | staged.inputs).values())
     schemas = {name: receipt.schema for receipt in staged.receipts for name in receipt.parts}
     held = {name: schemas.get(name, before.schema) for one in inputs for name in one.parts}
-    if out.stored().numbered != before.numbered:  # An earlier attempt at this stage got as far as the commit.
+    stored = out.stored()
+    if stored.numbered != before.numbered:  # An earlier attempt at this stage got as far as the commit.
         out.recover()
-    elif inputs != before.inputs or not (held or before.blank):
+    elif (inputs, before.registry) != (stored.inputs, stored.registry) or not (held or before.blank):
         if held:
             state = _in_one_schema(out.folder, inputs, held, plan.sources, engine)
         else:
             with parts.PartWriter(out.folder, f"{STAGED}/blank.part") as writer:
                 writer.write(scorer().blank())
             state = State(inputs, parts.pack(writer.schema), [f"{STAGED}/blank.part"])
-        out.commit(replace(state, numbered=before.numbered, rewritten=state.rewritten + before.blank))
+        rewritten = state.rewritten + before.blank
+        out.commit(replace(state, numbered=before.numbered, rewritten=rewritten, registry=before.registry))
     out.discard_staged()
 
 

@@ -29,6 +29,7 @@ def train(job: Pipeline, run: Run) -> dict[str, Any]:
         signature = digest(recipe, sorted(prints))
         if done := _already_done(registry, signature, run):
             return done
+        registry.folder.require_create()
         reigning = registry.champion()
         champion = registry.load(reigning) if reigning else None
         origin = registry.resolve(settings.warm_start) if settings.warm_start and reigning else None
@@ -43,7 +44,7 @@ def train(job: Pipeline, run: Run) -> dict[str, Any]:
             f"A first version always becomes champion, but this one would not pass the gate. {verdict['reason']}"
         )
     record = fitted.record | {
-        "settings": json.loads(without_credentials(settings.model_dump_json())),
+        "settings": json.loads(without_credentials(json.dumps(settings.model_dump()))),
         "signature": signature,
         "run": run.id,
         "parent": origin,

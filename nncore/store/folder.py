@@ -18,11 +18,19 @@ from typing import Any, BinaryIO
 
 from xxhash import xxh3_128
 
-from nncore.errors import UserError, without_credentials
+from nncore.errors import UserError, printable
 
 FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 UNWRITABLE = (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR)
 DAY = 86_400
+
+
+class Unusable(UserError):
+    """A folder cannot be read or written. No input is to blame."""
+
+
+class Damaged(UserError):
+    """A file of thetapipe's own does not hold what was written to it."""
 
 
 def now() -> str:
@@ -39,6 +47,16 @@ def check_format(found: int, known: int, place: str) -> None:
         raise UserError(
             f"{place} is in format {found}, but this thetapipe reads up to {known}. Upgrade thetapipe."
         )
+
+
+def parsed(data: bytes, **fields: type) -> dict[str, Any] | None:
+    """A JSON object that has these fields with these types, or None if the bytes are anything else."""
+    try:
+        value = json.loads(data)
+    except ValueError:
+        return None
+    whole = isinstance(value, dict) and all(isinstance(value.get(key), kind) for key, kind in fields.items())
+    return dict(value) if whole else None
 
 
 @cache
@@ -74,12 +92,14 @@ class Folder:
     @staticmethod
     def at(url: str) -> "Folder":
         if "://" in (url := url.removeprefix("file://")):
+            from nncore.store.remote import RemoteFolder
+
             return RemoteFolder(url.rstrip("/"))
         return Folder(os.path.abspath(os.path.expanduser(url)))
 
     def shown(self, name: str = "") -> str:
         """The place as messages give it, without credentials."""
-        return f"{self.url}/{name}".rstrip("/")
+        return printable(f"{self.url}/{name}".rstrip("/"))
 
     def names(self, under: str = "") -> list[str]:
         """The files and folders directly under one folder, which need not exist."""
@@ -88,9 +108,13 @@ class Folder:
         except FileNotFoundError:
             return []
         except (NotADirectoryError, PermissionError) as error:
-            raise UserError(
+            raise Unusable(
                 f"{self.shown(under)}: {error.strerror}. Name a folder that you can read."
             ) from error
+
+    def sizes(self, under: str = "") -> dict[str, int]:
+        """The bytes of each of `names`."""
+        return {name: Path(self.url, under, name).lstat().st_size for name in self.names(under)}
 
     def exists(self, name: str) -> bool:
         return Path(self.url, name).exists()
@@ -105,14 +129,12 @@ class Folder:
     def read(self, names: Sequence[str]) -> list[bytes]:
         return [Path(self.url, name).read_bytes() for name in names]
 
-    def read_json(self, names: Sequence[str]) -> list[Any]:
-        values = []
-        for name, data in zip(names, self.read(names), strict=True):
-            try:
-                values.append(json.loads(data))
-            except ValueError as error:
-                raise UserError(f"{self.shown(name)} is damaged. Restore it from a backup.") from error
-        return values
+    def read_json(self, names: Sequence[str], **fields: type) -> list[dict[str, Any]]:
+        """One object from each file, which must have these fields with these types."""
+        values = [parsed(data, **fields) for data in self.read(names)]
+        if None in values:
+            raise Damaged(f"{self.shown(names[values.index(None)])} is damaged. Restore it from a backup.")
+        return [value for value in values if value is not None]
 
     def write_json(self, name: str, value: object, *, create: bool = False, durable: bool = True) -> None:
         with self.draft() as path:
@@ -141,6 +163,24 @@ class Folder:
         if durable:
             _fsync(draft)
         (os.link if create else os.replace)(draft, target)
+
+    def require_create(self) -> None:
+        """Refuse a place where `create` cannot work, before work is spent on what is to be saved there."""
+        existing = next(path for path in Path(self.url, "_").parents if path.exists())
+        with self.explained(), tempfile.TemporaryDirectory(prefix=".thetapipe-", dir=existing) as trial:
+            Path(trial, "a").touch()
+            try:
+                os.link(Path(trial, "a"), Path(trial, "b"))
+            except OSError as error:
+                if error.errno in FULL:
+                    raise
+                raise Unusable(
+                    f"The file system of {self.shown()} has no hard links ({error.strerror}), which a "
+                    "registry needs. Name a folder on another disk, or an object store."
+                ) from error
+
+    def require_move(self) -> None:
+        """Refuse a place where `move` cannot work. Every local file system can rename."""
 
     def seal(self, name: str) -> str:
         """Start to write a file out, without waiting. Its checksum will tell whether a power cut came first."""
@@ -180,13 +220,13 @@ class Folder:
         except Exception as error:
             number = getattr(error, "errno", None)
             if number in FULL:
-                raise UserError(
+                raise Unusable(
                     f"There is no space left to write to {self.shown()} ({os.strerror(number or 0)}). "
                     "Nothing is lost: free some space and run the same command again."
                 ) from error
             # Object stores give no number, and botocore may not be there to import.
             if number in UNWRITABLE or type(error).__name__ in ("PermissionError", "NoCredentialsError"):
-                raise UserError(
+                raise Unusable(
                     f"Cannot use {self.shown()}: {error}. Check the path and your access to it."
                 ) from error
             raise
@@ -201,96 +241,3 @@ def _fsync(path: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
-
-
-class RemoteFolder(Folder):
-    """A prefix in an object store, where an upload is atomic and `create` is a conditional write."""
-
-    @property
-    def _fs(self) -> Any:
-        import fsspec
-
-        try:
-            fs = fsspec.core.url_to_fs(self.url)[0]
-        except (ImportError, ValueError) as error:
-            raise UserError(f"Cannot open {self.shown()}: {error}. For S3, install thetapipe[s3].") from error
-        fs.invalidate_cache()  # Others write here too.
-        return fs
-
-    def _paths(self, names: Sequence[str]) -> list[str]:
-        root = self._fs._strip_protocol(self.url)
-        return [f"{root}/{name}".rstrip("/") for name in names]
-
-    def _path(self, name: str) -> str:
-        return self._paths([name])[0]
-
-    def shown(self, name: str = "") -> str:
-        return f"{without_credentials(self.url)}/{name}".rstrip("/")
-
-    def names(self, under: str = "") -> list[str]:
-        folder = self._path(under)
-        try:
-            with self.explained():
-                paths = self._fs.ls(folder, detail=False)
-        except FileNotFoundError:
-            return []
-        if paths == [folder] and self._fs.isfile(folder):
-            raise UserError(f"{self.shown(under)} is a file. Name a folder.")
-        return sorted(path.rpartition("/")[2] for path in {path.rstrip("/") for path in paths} - {folder})
-
-    def exists(self, name: str) -> bool:
-        with self.explained():
-            return bool(self._fs.exists(self._path(name)))
-
-    def age(self, name: str) -> float:
-        return time.time() - float(self._fs.modified(self._path(name)).timestamp())
-
-    def open(self, name: str) -> BinaryIO:
-        file: BinaryIO = self._fs.open(self._path(name), "rb")
-        return file
-
-    def read(self, names: Sequence[str]) -> list[bytes]:
-        return self._each("cat_file", [(path,) for path in self._paths(names)])
-
-    def place(self, draft: Path, name: str, *, create: bool = False, durable: bool = True) -> None:
-        try:
-            self._fs.put_file(str(draft), self._path(name), mode="create" if create else "overwrite")
-        except FileNotFoundError as error:
-            raise UserError(
-                f"Cannot write to {self.shown()}: {error}. Create the bucket, or check its name."
-            ) from error
-        except OSError as error:
-            # S3 refuses a lost race in more than one way, and also the retry of an upload that arrived.
-            if not (create and self.exists(name)):
-                raise
-            if self.read([name]) != [draft.read_bytes()]:
-                raise FileExistsError(self.shown(name)) from error
-
-    def seal(self, name: str) -> str:
-        return ""
-
-    def sync(self, *names: str) -> None:
-        """An upload lasts once it is acknowledged."""
-
-    def move(self, moves: Sequence[tuple[str, str]]) -> None:
-        self._each("cp_file", [self._paths(move) for move in moves])
-        self.delete([name for name, _ in moves])
-
-    def delete(self, names: Sequence[str]) -> None:
-        with suppress(FileNotFoundError):
-            self._each("rm_file", [(path,) for path in self._paths(names)])
-
-    def _each(self, method: str, arguments: Sequence[Sequence[str]]) -> list[Any]:
-        """Make many small requests side by side."""
-        from concurrent.futures import ThreadPoolExecutor
-
-        request = getattr(self._fs, method)
-        with self.explained(), ThreadPoolExecutor(16) as pool:
-            return list(pool.map(lambda given: request(*given), arguments))
-
-    def _drafts(self) -> Path:
-        drafts = Path(tempfile.gettempdir(), f"thetapipe-drafts-{os.getuid()}")
-        drafts.mkdir(mode=0o700, exist_ok=True)
-        if drafts.lstat().st_uid != os.getuid():
-            raise UserError(f"{drafts} belongs to another user. Remove it, or set TMPDIR to another folder.")
-        return drafts

@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from nncore.store.folder import Folder, RemoteFolder, has_ended, this_process
+from nncore.store.folder import Folder, has_ended, parsed, this_process
+from nncore.store.remote import RemoteFolder
 
 LOCK = "_thetapipe/lock"
 LEASE_SECONDS = 60.0
@@ -68,7 +69,7 @@ class _Lease:
             if latest != self.number:
                 self.number, since = latest, time.monotonic()
             with suppress(FileNotFoundError):
-                holder = self.folder.read_json([f"{LOCK}/{latest}"])[0]["holder"] if latest else ""
+                holder = self._holder(latest) if latest else ""
                 free = not holder or has_ended(holder) or time.monotonic() - since > LEASE_SECONDS
                 if free and self._advance(this_process()):
                     return
@@ -76,6 +77,11 @@ class _Lease:
                     waiting()
                     told = True
             time.sleep(POLL_SECONDS)
+
+    def _holder(self, number: int) -> str:
+        """A damaged lease counts as another machine's, so it runs out."""
+        lease = parsed(self.folder.read([f"{LOCK}/{number}"])[0], holder=str)
+        return str(lease["holder"]) if lease else "unknown"
 
     def _renew(self, stop: threading.Event) -> None:
         while not stop.wait(LEASE_SECONDS / 6):
@@ -94,10 +100,11 @@ class _Lease:
             )
         except FileExistsError:
             return False
+        self.number = number  # Even if the listing fails, the next renewal must go on from this file.
         *older, latest = self._numbers()
         if latest != number:  # The name was free only because a later holder had tidied it away.
             return False
-        self.number, self.renewed = number, began
+        self.renewed = began
         self.folder.delete([f"{LOCK}/{old}" for old in older])
         return True
 

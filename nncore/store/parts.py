@@ -1,6 +1,7 @@
 """The Parquet parts of a score folder, and the one schema that they share."""
 
 import base64
+import os
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, ExitStack
 from typing import Any
@@ -21,6 +22,18 @@ def pack(schema: pa.Schema) -> str:
 
 def unpack(text: str) -> pa.Schema:
     return pa.ipc.read_schema(pa.py_buffer(base64.b64decode(text)))
+
+
+def is_whole(folder: Folder, name: str) -> bool:
+    """Whether a part still has a footer that can be read."""
+    with folder.open(name) as file:
+        try:
+            pq.read_metadata(file)
+        except (pa.ArrowException, OSError) as error:
+            if isinstance(error, ConnectionError | TimeoutError) or getattr(error, "errno", None):
+                raise
+            return False
+    return True
 
 
 def repeated(text: str, rows: int) -> pa.Array:
@@ -48,7 +61,8 @@ class PartWriter(AbstractContextManager["PartWriter"]):
         if self._writer is None:
             self.schema = plain(batch.schema)
             self._draft = self._open.enter_context(self._folder.draft())
-            self._writer = pq.ParquetWriter(str(self._draft), batch.schema, **_options(batch.schema))
+            self._sink = self._open.enter_context(pa.OSFile(os.fsencode(self._draft), "wb"))
+            self._writer = pq.ParquetWriter(self._sink, batch.schema, **_options(batch.schema))
             self._open.enter_context(self._writer)
             self._writer.add_key_value_metadata({"ARROW:schema": pack(self.schema)})
         self._writer.write_batch(batch)
@@ -59,6 +73,7 @@ class PartWriter(AbstractContextManager["PartWriter"]):
             return
         with self._open:
             self._writer.close()
+            self._sink.close()
             self._folder.place(self._draft, self._name, durable=self._durable)
 
 

@@ -11,7 +11,7 @@ from types import EllipsisType
 from typing import TYPE_CHECKING, Any
 
 from nncore.errors import UserError, listing
-from nncore.store.folder import DAY, Folder, digest, now
+from nncore.store.folder import DAY, Damaged, Folder, digest, now, parsed
 
 if TYPE_CHECKING:
     from nncore.model import Model
@@ -48,7 +48,16 @@ class Registry:
     def parse(cls, model: str) -> tuple["Registry", str]:
         """Split `models/churn@7` into a registry and a reference, which is `champion` if none is given."""
         named = re.fullmatch(r"(.+)@([\w-]+)", str(model))
-        return (cls(named[1]), named[2]) if named else (cls(model), "champion")
+        registry, ref = (cls(named[1]), named[2]) if named else (cls(model), "champion")
+        registry._check(ref)
+        return registry, ref
+
+    def _check(self, ref: str) -> None:
+        if not (ref in ("champion", "latest") or ref.isdecimal()):
+            raise UserError(
+                f"{self.url}@{ref}: after @ comes a version's number, champion or latest. "
+                "A registry has no other alias. For a separate model, name another folder."
+            )
 
     def commit(self, model: "Model", record: Json) -> int:
         """Save a model as the next version. A registry's first version is champion from that moment."""
@@ -73,9 +82,7 @@ class Registry:
 
     def resolve(self, ref: str | int = "champion") -> int:
         """The number of `champion`, `latest` or a number, which must be a version that is here."""
-        ref = str(ref)
-        if not (ref in ("champion", "latest") or ref.isdecimal()):
-            raise UserError(f"{self.url}@{ref}: after @ comes a version's number, champion or latest.")
+        self._check(ref := str(ref))
         champion = self.champion() if ref == "champion" else None
         if not (versions := self.versions()):
             raise UserError(f"{self.url} holds no model. Check the path, or train or import a model first.")
@@ -104,9 +111,19 @@ class Registry:
     def summary(self, version: int) -> Json:
         return self._summaries([version])[0]
 
+    def checksums(self, versions: list[int] | None = None) -> dict[int, str]:
+        """The checksum of these versions, or of all. Pruned ones count, and unreadable ones are left out."""
+        numbers = self._numbers("versions", "parquet|json")
+        numbers = numbers if versions is None else sorted(set(numbers).intersection(versions))
+        found = self._written(numbers)
+        for version in set(numbers).difference(found).intersection(self.versions()):
+            with suppress(UserError):
+                found[version] = self._document(version)
+        return {version: found[version]["checksum"] for version in sorted(found)}
+
     def champion(self) -> int | None:
         if moves := self._numbers("champion", "json"):
-            return int(self.folder.read_json([_move(moves[-1])])[0]["version"])
+            return int(self._moves(moves[-1:])[0]["version"])
         return min(self._numbers("versions", "parquet|json"), default=None)
 
     def promote(self, version: int, reason: str, *, replacing: int | EllipsisType | None = ...) -> None:
@@ -162,7 +179,7 @@ class Registry:
 
         removed = sorted(_pruned(self._append(decide)).intersection(versions))
         # The summary stays behind, and holds the number.
-        for version in sorted(set(removed) - set(self._numbers("versions", "json"))):
+        for version in sorted(set(removed).difference(self._written(removed))):
             self.folder.write_json(_summary(version), self.summary(version))
         self.folder.delete([_theta(version) for version in removed])
         checkpoints = [f"checkpoints/{name}" for name in self.folder.names("checkpoints")]
@@ -179,7 +196,7 @@ class Registry:
     def evaluations(self) -> list[Json]:
         """The noted metrics with their `time` and `version`, oldest first."""
         names = [f"evaluations/{name}" for name in self.folder.names("evaluations") if name.endswith(".json")]
-        return sorted(self.folder.read_json(names), key=lambda entry: entry["time"])
+        return sorted(self.folder.read_json(names, time=str, version=int), key=lambda entry: entry["time"])
 
     def checkpoint(self, key: str) -> "Checkpoint":
         from nncore.store.checkpoint import Checkpoint
@@ -195,17 +212,33 @@ class Registry:
 
         return theta_file.read_document(self.folder, _theta(version))
 
-    def _summaries(self, versions: list[int]) -> list[Json]:
+    def _written(self, versions: list[int]) -> dict[int, Json]:
+        """The summary files of these versions that are there and whole."""
         written = sorted(set(self._numbers("versions", "json")).intersection(versions))
-        found = dict(zip(written, self.folder.read_json([_summary(v) for v in written]), strict=True))
+        contents = zip(written, self.folder.read([_summary(version) for version in written]), strict=True)
+        found = {version: parsed(data, version=int, created=str, checksum=str) for version, data in contents}
+        return {version: summary for version, summary in found.items() if summary}
+
+    def _summaries(self, versions: list[int]) -> list[Json]:
+        found = self._written(versions)
         return [found.get(version) or _summarise(version, self._document(version)) for version in versions]
+
+    def _moves(self, numbers: list[int]) -> list[Json]:
+        try:
+            return self.folder.read_json([*map(_move, numbers)], time=str, action=str, version=int)
+        except Damaged as error:
+            raise Damaged(
+                f"{error} Or delete it, and choose the champion with `thetapipe models promote`."
+            ) from None
 
     def _log(self) -> list[Json]:
         """The stored entries, after the one that the first commit implies."""
         if not (numbers := self._numbers("versions", "parquet|json")):
             return []
-        first = {"time": self.summary(numbers[0])["created"], "version": numbers[0], "previous": None}
-        stored = self.folder.read_json([_move(number) for number in self._numbers("champion", "json")])
+        first = {"time": "", "version": numbers[0], "previous": None}
+        with suppress(FileNotFoundError):  # It was pruned, and its summary is damaged.
+            first["time"] = self.summary(numbers[0])["created"]
+        stored = self._moves(self._numbers("champion", "json"))
         return [first | {"action": "promote", "reason": "the first version"}, *stored]
 
     def _append(self, decide: Callable[[list[Json]], Json | None]) -> list[Json]:
@@ -249,7 +282,7 @@ def _succession(log: list[Json]) -> list[int]:
         if entry["action"] == "promote":
             line.append(entry["version"])
         elif entry["action"] == "rollback":
-            line.pop()
+            line = line[:-1] or [entry["version"]]
         else:
             line = [version for version, _ in groupby(v for v in line if v not in entry["removed"])]
     return line

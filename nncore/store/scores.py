@@ -10,11 +10,13 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from pydantic import TypeAdapter, ValidationError
+
 from nncore.errors import UserError, listing
-from nncore.store.folder import Folder, check_format
+from nncore.store.folder import Damaged, Folder, check_format, parsed
 from nncore.store.lock import locked
 
-FORMAT = 1
+FORMAT = 2
 HOME, REJECTS, SUCCESS = "_thetapipe", "_rejects", "_SUCCESS"
 STATE, RUNS, HELD = f"{HOME}/state.json", f"{HOME}/runs.json", f"{HOME}/held.json"
 STAGED, SUPERSEDED = f"{HOME}/staged", f"{HOME}/superseded"
@@ -38,6 +40,8 @@ class Input:
     source: str
     parts: list[str]
     rejects: list[str]
+    #: Its path from the score folder when it was last listed, which holds in a copy of the project too.
+    relative: str = ""
 
 
 @dataclass(frozen=True)
@@ -52,10 +56,17 @@ class State:
     #: For the last commit: where each new file waits, and the parts whose rows live on in one of them.
     arriving: dict[str, str] = field(default_factory=dict)
     rewritten: list[str] = field(default_factory=list)
+    #: Whose scores these are: the checksums of the registry's first version and of the one used last.
+    registry: dict[int, str] = field(default_factory=dict)
+    #: The bytes of each part, by which one that was emptied or cut short is told.
+    sizes: dict[str, int] = field(default_factory=dict)
 
     @property
     def files(self) -> list[str]:
         return self.blank + [name for one in self.inputs for name in one.parts + one.rejects]
+
+
+_STATE = TypeAdapter(State)
 
 
 @dataclass(frozen=True)
@@ -64,6 +75,22 @@ class ScoreFolder:
 
     folder: Folder
     confirm_lock: Callable[[], None]
+
+    def set_aside_damaged(self, state: State) -> list[str]:
+        """Move the parts that are no longer as they were published out of readers' sight, and name them."""
+        from nncore.store.parts import is_whole
+
+        sizes = self.folder.sizes()
+        damaged = [
+            name
+            for name in filter(sizes.__contains__, state.files)
+            # Format 1 recorded no sizes.
+            if not (sizes[name] == state.sizes[name] if name in state.sizes else is_whole(self.folder, name))
+        ]
+        if damaged:
+            self.mark(complete=False)
+            self._supersede(damaged)
+        return damaged
 
     def recover(self) -> State:
         """Finish the last commit. Returns its state, less the files that somebody has deleted since."""
@@ -78,21 +105,27 @@ class ScoreFolder:
         return replace(state, inputs=inputs, blank=left(state.blank))
 
     def stored(self) -> State:
+        """The last commit. Format 1 differs only in lacking fields, which take their defaults."""
         try:
-            [stored] = self.folder.read_json([STATE])
+            [stored] = self.folder.read_json([STATE], format=int)
+            check_format(stored["format"], FORMAT, self.folder.shown(STATE))
+            return _STATE.validate_python({"inputs": None, "numbered": None} | stored)
         except FileNotFoundError:
             return State()
-        try:
-            check_format(stored.pop("format"), FORMAT, self.folder.shown(STATE))
-            return State(**stored | {"inputs": [Input(**one) for one in stored["inputs"]]})
-        except (AttributeError, KeyError, TypeError) as error:
-            raise UserError(f"{self.folder.shown(STATE)} is damaged. Score into a new folder.") from error
+        except (Damaged, ValidationError) as error:
+            raise Damaged(
+                f"{self.folder.shown(STATE)} is damaged. Restore the folder from a backup, or score into a new one."
+            ) from error
+
+    def _note(self, name: str, **fields: type) -> dict[str, Any]:
+        """A file that the folder can do without. If it is damaged, it is written anew."""
+        with suppress(FileNotFoundError):
+            return parsed(self.folder.read([name])[0], **fields) or {}
+        return {}
 
     def fix_version(self, run: str, choose: Callable[[], int]) -> int:
         """The version that an earlier attempt of this run chose, or else a new choice, now remembered."""
-        runs: dict[str, int] = {}
-        with suppress(FileNotFoundError):
-            [runs] = self.folder.read_json([RUNS])
+        runs: dict[str, int] = self._note(RUNS)
         if run not in runs:
             runs[run] = choose()
             self.folder.write_json(RUNS, dict(list(runs.items())[-RUNS_REMEMBERED:]))
@@ -103,10 +136,9 @@ class ScoreFolder:
 
         Earlier reasons stand while all the files that gave them still wait: newer rows must not dilute them.
         """
-        with suppress(FileNotFoundError):
-            [held] = self.folder.read_json([HELD])
-            if set(held["stems"]) <= set(stems):
-                return list(held["reasons"])
+        held = self._note(HELD, stems=list, reasons=list)
+        if held and set(held["stems"]) <= set(stems):
+            return list(held["reasons"])
         if reasons:
             self.folder.write_json(HELD, {"stems": stems, "reasons": reasons})
         return reasons
@@ -136,7 +168,8 @@ class ScoreFolder:
     def commit(self, state: State) -> None:
         """Publish a state. Each staged file that it lists gets a number and a place in sight."""
         staged = [name for name in state.files if name.startswith(STAGED)]
-        if not self.staged().issuperset(staged):
+        sizes = self.folder.sizes() | {f"{STAGED}/{name}": n for name, n in self.folder.sizes(STAGED).items()}
+        if not sizes.keys() >= set(staged):
             raise UserError(
                 f"Parts that were written to {self.folder.shown()} are not there. On a cluster, every worker "
                 "and this machine must see the same folder: use a shared disk or an object store."
@@ -157,6 +190,7 @@ class ScoreFolder:
             blank=placed(state.blank),
             numbered=state.numbered + len(names),
             arriving={name: waiting for waiting, name in names.items()},
+            sizes={names.get(name, name): sizes[name] for name in state.files if name in sizes},
         )
         self.folder.sync(*staged, STAGED)
         self.confirm_lock()
@@ -176,10 +210,13 @@ class ScoreFolder:
         self.mark(complete=False)
         copied = stale.intersection(state.rewritten)
         self.folder.delete(sorted(copied))
-        # Not *.parquet: a recursive glob looks into every folder.
-        self._move([(name, f"{SUPERSEDED}/{name.rpartition('/')[2]}.old") for name in sorted(stale - copied)])
+        self._supersede(sorted(stale - copied))
         self._move([(state.arriving[name], name) for name in arriving])
         return absent.difference(arriving)
+
+    def _supersede(self, names: list[str]) -> None:
+        # Not *.parquet: a recursive glob looks into every folder.
+        self._move([(name, f"{SUPERSEDED}/{name.rpartition('/')[2]}.old") for name in names])
 
     def _move(self, moves: list[tuple[str, str]]) -> None:
         for first in range(0, len(moves), 32):

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -26,7 +27,10 @@ def write(path: Path, thetas: Sequence[NDArray[Any]], document: dict[str, Any]) 
     row = pa.list_(pa.field("element", pa.from_numpy_dtype(thetas[0].dtype), nullable=False))
     schema = pa.schema([("layer", pa.int32()), ("unit", pa.int32()), ("theta", row)])
     options = {"compression": "none", "use_dictionary": False, "write_statistics": ["layer"]}
-    with pq.ParquetWriter(str(path), schema, store_schema=False, **options) as writer:
+    with (
+        pa.OSFile(os.fsencode(path), "wb") as sink,
+        pq.ParquetWriter(sink, schema, store_schema=False, **options) as writer,
+    ):
         for layer, theta in enumerate(thetas, 1):
             units, width = theta.shape
             step = max(1, GROUP_ENTRIES // width)

@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
@@ -46,6 +47,47 @@ def test_every_setting_is_an_option(cli, command, models):
         assert "--" + name.replace("_", "-") in words
 
 
+def test_a_bad_file_fails_the_command_after_the_others_are_published(cli, trained, customers):
+    customers("inbox/good.csv")
+    Path("inbox/foreign.csv").write_text("x,y\n1,2\n")
+    done = cli("score inbox --model m --out s --json")
+    assert (done.status, done.json["rows"], done.json["files_failed"]) == (1, 600, 1)
+    assert "foreign.csv" in done.err and not Path("s/_SUCCESS").exists()
+    assert "Could not be scored: 1 file" in cli("score inbox --model m --out s").out
+
+
+def test_paths_that_are_not_utf_8(cli, customers, monkeypatch):
+    name = os.fsdecode(b"caf\xe9")
+    os.mkdir(name)
+    monkeypatch.chdir(name)
+    Path(customers("rows.csv")).rename(f"{name}.csv")
+    assert cli("train *.csv --label churn --steps 2 --model m --json").json["version"] == 1
+    assert cli("score *.csv --model m --out s --json").json["rows"] == 600
+    with Path("s/part-00000000.parquet").open("rb") as part:
+        assert pq.read_table(part)["source_file"][0].as_py() == r"caf\xe9.csv"
+    done = cli(f"score {name}.csv --model m --out s")
+    assert "Nothing new" in done.out, done.err
+
+
+def test_a_pipeline_files_folder_is_no_pattern(cli, customers):
+    customers("job1/rows.csv")
+    customers("job[1]/a.csv")
+    customers("job[1]/b.csv", seed=1)
+    Path("job[1]/job.yaml").write_text("model: m\ntrain: {data: '*.csv', label: churn}")
+    assert cli("check job[1]/job.yaml --json").json["files"] == 2
+
+
+def test_a_fault_in_the_code_is_one_message_and_no_library_warns(cli, monkeypatch, recwarn):
+    def faulty(job, run):
+        np.log(np.zeros(1))
+        return None + 1
+
+    monkeypatch.setitem(jobs.STAGES, "train", faulty)
+    done = cli(TRAIN)
+    assert (done.status, done.err.count("\n"), len(recwarn)) == (1, 1, 0)
+    assert "TypeError" in done.err
+
+
 def test_options_become_settings(cli, monkeypatch):
     monkeypatch.setitem(jobs.STAGES, "train", lambda job, run: job.model_dump() | {"cost": float("nan")})
     job = cli(
@@ -78,6 +120,10 @@ def test_options_become_settings(cli, monkeypatch):
         ("train rows.csv --label churn --model rows.csv/m", "rows.csv/m"),
         ("models list --model nowhere", "holds no model"),
         ("models promote --model m", "m@7"),
+        (f"{TRAIN}@staging", "no other alias"),
+        (f"{TRAIN}@7", "Leave @7 out"),
+        ("models rollback --model m@3", "Leave @3 out"),
+        ("models prune --model m@staging", "no other alias"),
         ("run absent.yaml", "absent.yaml"),
     ],
 )

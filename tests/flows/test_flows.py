@@ -75,6 +75,14 @@ def test_a_passing_fault_is_retried_and_a_mistake_is_not(served, job, monkeypatc
     assert bad["state_type"] == "FAILED" and "Did you mean 'churn'" in served.report(bad["id"])
 
 
+def test_a_fault_in_the_code_is_not_retried(job, monkeypatch):
+    attempts = []
+    monkeypatch.setitem(jobs.STAGES, "train", lambda job, run: attempts.append(run.id) + 1)
+    with pytest.raises(TypeError):
+        thetapipe.train(job)
+    assert len(attempts) == 1
+
+
 def test_a_job_may_be_a_dict_and_its_mistakes_are_explained(job):
     with pytest.raises(UserError, match=r"train\.lable: .* Did you mean 'label'"):
         thetapipe.train({"model": job.model, "train": {"lable": "churn"}})

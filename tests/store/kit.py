@@ -1,7 +1,9 @@
 """Small models, inputs and readers that the store's tests share."""
 
 import io
+import json
 from dataclasses import replace
+from pathlib import Path
 
 import fsspec
 import numpy as np
@@ -13,6 +15,7 @@ from nncore.spec import Pipeline
 from nncore.stages.run import Run
 from nncore.stages.score import score
 from nncore.store.registry import Registry
+from nncore.store.scores import STATE
 
 
 def small_model(seed=0, classes=("no", "yes"), id="id"):
@@ -26,6 +29,19 @@ def rows(ids, **more):
     """Rows whose features follow from their ids."""
     ids = np.array(ids, np.int64)
     return pa.table({"id": ids, "a": np.sin(ids), "b": np.cos(ids), **more})
+
+
+def as_format_1(site):
+    """Take out of the state what format 1 did not have."""
+    path = Path(site.out, STATE)
+    state = json.loads(path.read_text())
+    for holder, key in [
+        (state, "registry"),
+        (state, "sizes"),
+        *((one, "relative") for one in state["inputs"]),
+    ]:
+        del holder[key]
+    path.write_text(json.dumps(state | {"format": 1}))
 
 
 class Site:

@@ -18,7 +18,8 @@ from hypothesis import strategies as st
 from nncore.sources import parquet
 from nncore.stages.run import Run
 from nncore.store import lock
-from nncore.store.folder import Folder, RemoteFolder
+from nncore.store.folder import Folder
+from nncore.store.remote import RemoteFolder
 from nncore.store.scores import STATE, ScoreFolder
 from store.kit import Site, rows
 

@@ -373,7 +373,7 @@ def test_a_bucket_that_does_not_exist_is_named(s3):
 def test_a_state_in_a_newer_format_asks_for_an_upgrade(local):
     local.champion()
     local.score()
-    Path(local.out, "_thetapipe/state.json").write_text('{"format": 2}')
+    Path(local.out, "_thetapipe/state.json").write_text('{"format": 3}')
     with pytest.raises(UserError, match="Upgrade thetapipe"):
         local.score()
 
