@@ -14,6 +14,7 @@ from thetapipe.settings import Key, anchored, validate
 
 _MAX_DEPTH = 8
 _MAX_VALUES = MAX_PIPELINE_BYTES // 2  # As many as fit in a file without aliases.
+_MAX_CHARACTERS = 4 * MAX_PIPELINE_BYTES  # Of all keys and values, with each alias written out.
 _REMEDIES = {
     "'\\t'": "Indent with spaces, not tabs.",
     "alias": 'A value that starts with * needs quotes, as in "*/15 * * * *" or "*.csv".',
@@ -27,6 +28,7 @@ def load_pipeline(path: str | os.PathLike[str]) -> Pipeline:
     """Read a pipeline file. Its relative paths start at its own folder."""
     file = Path(path)
     lines: dict[Key, int] = {}
+    characters = 0
 
     def place(key: Key) -> str:
         known = max((key[:n] for n in range(len(key) + 1) if key[:n] in lines), key=len)
@@ -34,7 +36,15 @@ def load_pipeline(path: str | os.PathLike[str]) -> Pipeline:
         return f"{file}, line {lines[known]}" + (f", {name}" if name else "")
 
     def plain(node: yaml.Node, key: Key, line: int) -> Any:
+        nonlocal characters
         lines[key] = line
+        characters += len(str(key[-1])) if key else 0
+        characters += len(node.value) if isinstance(node, yaml.ScalarNode) else 0
+        if characters > _MAX_CHARACTERS:
+            raise UserError(
+                f"{file}, line {line}: with its aliases written out, the file is over "
+                f"{_MAX_CHARACTERS // 1024:,} KiB. Repeat fewer or shorter values."
+            )
         if len(lines) > _MAX_VALUES or len(key) > _MAX_DEPTH:
             raise UserError(f"{place(key[:2])}: too many nested values. Write them out without aliases.")
         if node.tag.removeprefix("tag:yaml.org,2002:") not in ("str", "seq", "map"):

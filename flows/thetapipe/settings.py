@@ -1,6 +1,5 @@
 """Settings as users give them, made into a job: validated, with paths anchored and mistakes explained."""
 
-import glob
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -65,18 +64,15 @@ def _misplaced(name: str) -> str:
 def anchored(job: Pipeline, folder: Path) -> Pipeline:
     """The job with its relative paths started at `folder`, so that it means the same anywhere."""
 
-    def path(text: str, start: str = str(folder)) -> str:
+    def path(text: str) -> str:
         if not text or "://" in text:
             return text
-        return os.path.normpath(os.path.join(start, os.path.expanduser(text)))
-
-    def pattern(text: str) -> str:
-        return path(text, glob.escape(str(folder))) if glob.has_magic(text) else path(text)
+        return os.path.normpath(os.path.join(folder, os.path.expanduser(text)))
 
     given = job.model_dump()
     given["model"], given["score"]["out"] = path(job.model), path(job.score.out)
     for section in ("train", "score", "evaluate"):
-        given[section]["data"] = [pattern(text) for text in given[section]["data"]]
+        given[section]["data"] = [path(text) for text in given[section]["data"]]
     return Pipeline.model_validate(given)
 
 

@@ -117,6 +117,11 @@ def test_any_text_gives_a_job_or_a_message(tmp_path_factory, words):
         assert "any.yaml" in str(error)
 
 
+def test_aliases_cannot_multiply_a_long_value(load):
+    with pytest.raises(UserError, match="with its aliases written out, the file is over 1,024 KiB"):
+        load(f"model: &a {'x' * 100_000}\ntrain: {{data: [{'*a,' * 50_000}]}}")
+
+
 def test_schedules_are_cron_or_an_interval_in_a_time_zone(repository):
     schedule = load_pipeline(repository / "deployments/nightly.yaml").schedule
     ((nightly,), (often,)) = timetable(schedule, "train"), timetable(schedule, "score")
@@ -142,6 +147,8 @@ def test_the_schema_takes_the_short_forms_and_refuses_a_misspelt_key(repository)
     [
         ("read ftp://ann:p@ss@host/a.csv now", "read ftp://host/a.csv now"),
         ("https://host/a.csv?X-Amz-Signature=abc&b=1", "https://host/a.csv"),
+        ("abfss://box@account.invalid/x", "abfss://box@account.invalid/x"),
+        ("abfss://box:key@account.invalid/x", "abfss://account.invalid/x"),
         ("s3://bucket/models@7", "s3://bucket/models@7"),
         ("s3://bucket/part-?.csv", "s3://bucket/part-?.csv"),
     ],
