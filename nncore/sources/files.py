@@ -171,7 +171,7 @@ def _local(place: str, others: list[str]) -> Iterator[tuple[str, File]]:
             elif file := _local_file(path, name):
                 folders.add(os.path.dirname(real))
                 yield real, file
-    refuse_tables(ancestors(folders), os.listdir)
+    refuse_tables(ancestors(folders), lambda log: [".", *os.listdir(log)])  # An empty log counts.
 
 
 def _walk(path: str, real: str, seen: set[str]) -> Iterator[tuple[str, str]]:

@@ -56,7 +56,7 @@ def score(job: Pipeline, run: Run, version: int | None = None) -> dict[str, Any]
         work = run.stage(
             "ingest", partial(plan, files, before.inputs, folder, recipe, settings.rescore, engine)
         )
-        problems = _lost(damaged, stored, work, run)
+        lost = _lost(damaged, stored, work, run)
         staged, drifted = Staged(), []
         if work.todo:
             scoring = partial(stage, work, scorer(), job.reading, out, engine, run)
@@ -65,7 +65,6 @@ def score(job: Pipeline, run: Run, version: int | None = None) -> dict[str, Any]
                 drifted = drift.compare(reference, staged.tally)
             if settings.drift == "block":
                 drifted = out.hold(staged.stems, drifted)
-        problems += staged.failures.values()
         settled = staged.inputs.keys() | staged.failures.keys()
         if unfinished := [file.name for file in work.todo if file.url not in settled]:
             run.warn(
@@ -76,9 +75,9 @@ def score(job: Pipeline, run: Run, version: int | None = None) -> dict[str, Any]
 
         if blocked := bool(drifted) and settings.drift == "block":
             run.warn("The new scores are held back for drift. To publish them, run again with `drift: warn`.")
-        elif staged.inputs or before.inputs or not problems:
-            run.stage("publish", partial(publish, out, before, work, staged, scorer, engine))
-            out.mark(complete=not (unfinished or problems))
+        elif staged.inputs or before.inputs or not staged.failures:
+            staged = run.stage("publish", partial(publish, out, before, work, staged, scorer, engine))
+            out.mark(complete=not (unfinished or lost or staged.failures))
 
     counts = staged.tally.columns
     result = {
@@ -101,7 +100,7 @@ def score(job: Pipeline, run: Run, version: int | None = None) -> dict[str, Any]
         "published": not blocked,
         "warnings": run.warnings,
     }
-    if not problems:
+    if not (problems := [*lost, *staged.failures.values()]):
         return result
     lines = problems[:EXAMPLES]
     if staged.failures:

@@ -1,5 +1,6 @@
 """From staged parts to published ones: give old and new one schema, then commit."""
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -16,7 +17,53 @@ from nncore.store.folder import Folder, digest
 from nncore.store.scores import STAGED, Input, ScoreFolder, State
 
 
+class Clash(UserError):
+    """A column has types that no one column can hold."""
+
+    def __init__(self, column: str, folder: Folder) -> None:
+        super().__init__(column, folder)
+        self.column, self.folder = column, folder
+
+    def __str__(self) -> str:
+        return (
+            f"The column {self.column!r} has types that no one column can hold, in the inputs or in "
+            f"{self.folder.shown()}. Give it one type, leave it out of `keep`, or score into a new folder."
+        )
+
+
 def publish(
+    out: ScoreFolder, before: State, plan: Plan, staged: Staged, scorer: Callable[[], Scorer], engine: Engine
+) -> Staged:
+    """Publish the staged files, less those whose columns clash with the others'. Returns what became of them."""
+    while True:
+        try:
+            _publish(out, before, plan, staged, scorer, engine)
+        except Clash as clash:
+            if not (odd := _odd_ones(clash.column, before, plan, staged)):
+                raise
+            staged = staged.without({url: f"{url} cannot be scored: {clash}" for url in odd})
+        else:
+            return staged
+
+
+def _odd_ones(column: str, before: State, plan: Plan, staged: Staged) -> list[str]:
+    """The staged inputs whose column has another type than in the scores that stay, or else than in most."""
+
+    def kind(text: str) -> pa.DataType | None:
+        schema = parts.unpack(text)
+        return schema.field(column).type if column in schema.names else None
+
+    schemas = {name: receipt.schema for receipt in staged.receipts for name in receipt.parts}
+    kinds = {url: kind(schemas[one.parts[0]]) for url, one in staged.inputs.items() if one.parts}
+    if not kinds:
+        return []
+    staying = any(one.parts for url, one in plan.inputs.items() if url not in staged.inputs)
+    old = kind(before.schema) if staying else None
+    usual = Counter(kinds.values()).most_common(1)[0][0] if old is None else old
+    return [url for url, own in kinds.items() if own != usual]
+
+
+def _publish(
     out: ScoreFolder, before: State, plan: Plan, staged: Staged, scorer: Callable[[], Scorer], engine: Engine
 ) -> None:
     """Make the folder show what the plan keeps of it, and what was staged, as scores of `before.registry`."""
@@ -77,10 +124,7 @@ def _copies(
         if not unfit:
             return schema, copies
         if hopeless := [name for name in unfit if schema.field(name).type == pa.string()]:
-            raise UserError(
-                f"The column {hopeless[0]!r} has types that no one column can hold, in the inputs or in "
-                f"{folder.shown()}. Give it one type, leave it out of `keep`, or score into a new folder."
-            )
+            raise Clash(hopeless[0], folder)
         schema = pa.schema(field.with_type(pa.string()) if field.name in unfit else field for field in schema)
 
 

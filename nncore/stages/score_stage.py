@@ -32,6 +32,16 @@ class Staged:
     def rejected(self) -> int:
         return sum(receipt.rejected for receipt in self.receipts)
 
+    def without(self, failures: dict[str, str]) -> "Staged":
+        """The same, with these inputs counted among the bad files."""
+        dropped = {name for url in failures for name in self.inputs[url].parts + self.inputs[url].rejects}
+        return replace(
+            self,
+            inputs={url: one for url, one in self.inputs.items() if url not in failures},
+            receipts=[each for each in self.receipts if dropped.isdisjoint(each.parts + each.rejects)],
+            failures=self.failures | failures,
+        )
+
 
 def stage(plan: Plan, scorer: Scorer, reading: Reading, out: ScoreFolder, engine: Engine, run: Run) -> Staged:
     """Score every piece that an earlier run has not. A file that is bad or changes is left for the next."""

@@ -46,6 +46,16 @@ def test_a_bad_file_costs_only_that_file(site):
     assert (site.score()["rows"], site.complete) == (1, True)
 
 
+def test_a_file_whose_kept_column_clashes_costs_only_that_file(local):
+    local.champion()
+    for name, value in [("a", [1]), ("b", 2), ("c", 3)]:
+        local.put(f"{name}.parquet", rows([ord(name)], k=[value]))
+    for scored in (2, 0):
+        with pytest.raises(Unfinished, match=r"a\.parquet cannot be scored: The column 'k'") as failure:
+            local.score(keep=["k"])
+        assert (failure.value.result["rows"], local.column("k"), local.complete) == (scored, [2, 3], False)
+
+
 def test_a_file_that_turns_bad_keeps_its_old_scores(local):
     local.champion()
     local.put("a.csv", "id,a,b\n1,1,1\n")
