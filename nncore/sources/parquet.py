@@ -37,9 +37,11 @@ def _footer(file: File) -> _Footer:
     """Parsed once for all of a file's pieces in a process, and never sent to another."""
     with file.open() as source:
         if file.size < 12 or source.read_at(4, file.size - 4) not in (b"PAR1", b"PARE"):
+            if source.read(4) not in (b"PAR1", b"PARE", b"PAR1"[: file.size], bytes(4)):
+                raise UserError(f"{file.url} is not a Parquet file. Give it the ending of its own format.")
             raise Incomplete(
-                f"{file.url} has no Parquet footer: it is still being written, was cut short "
-                "or is not Parquet. Wait for it, or copy it again."
+                f"{file.url} has no Parquet footer: it is still being written, or was cut short. "
+                "Wait for it, or copy it again."
             )
         with _sound(file):
             parquet = pq.ParquetFile(source, **_OPTIONS)

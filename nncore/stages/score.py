@@ -4,6 +4,7 @@ from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
+from nncore.arrays import memory
 from nncore.arrays.engine import engine_for
 from nncore.errors import Unfinished, UserError, listing
 from nncore.sources.files import skipped
@@ -59,6 +60,9 @@ def score(job: Pipeline, run: Run, version: int | None = None) -> dict[str, Any]
         lost = _lost(damaged, stored, work, run)
         staged, drifted = Staged(), []
         if work.todo:
+            network, columns = scorer().model.network, len(scorer().model.wants) + len(settings.keep)
+            need = memory.for_scoring(network.sizes, network.flat.itemsize, columns)
+            engine.reserve(need, f"Scoring with version {version}", "use a smaller model")
             scoring = partial(stage, work, scorer(), job.reading, out, engine, run)
             staged = run.stage("score", scoring, f"with version {version}")
             if reference := scorer().model.reference:

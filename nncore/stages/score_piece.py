@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -23,9 +24,10 @@ if TYPE_CHECKING:
     from nncore.model import Model
 
 EXAMPLES = 10
-#: Scores held at once. They make one row group, and the writer keeps about 1 kB for each column of each
-#: row group, so with thousands of classes smaller batches would take more memory and not less.
-MAX_CELLS = 3 * 2**23
+#: Scores held at once. It bounds the memory of a model with thousands of classes.
+MAX_CELLS = 2**24
+#: Row groups times classes in one part, as its writer keeps about 1 kB for each until the part is closed.
+MAX_COLUMN_CHUNKS = 50_000
 
 
 class Task(NamedTuple):
@@ -113,16 +115,21 @@ class Scorer:
 
     def _score(self, task: Task) -> Receipt:
         receipt = Receipt()
-        with parts.PartWriter(self.folder, f"{task.stem}.part", durable=self.apart) as writer:
-            for numbers, columns in self._good_rows(task, receipt):
-                scored = self.model.score(columns, raw=self.settings.raw)
-                outputs = scored.prediction, scored.probabilities, scored.raw
-                writer.write(self._output(task.source, numbers, columns, *outputs))
-                receipt.rows += len(numbers)
-                receipt.tally += scored.tally
-        if writer.schema is not None:
-            receipt.parts, receipt.schema = [f"{task.stem}.part"], parts.pack(writer.schema)
-            receipt.seals = [*map(self.folder.seal, receipt.parts)]
+        batches, most = self._good_rows(task, receipt), MAX_COLUMN_CHUNKS // len(self.model.target.names)
+        while True:
+            name = f"{task.stem}-{len(receipt.parts)}.part" if receipt.parts else f"{task.stem}.part"
+            with parts.PartWriter(self.folder, name, durable=self.apart) as writer:
+                for numbers, columns in islice(batches, max(1, most)):
+                    scored = self.model.score(columns, raw=self.settings.raw)
+                    outputs = scored.prediction, scored.probabilities, scored.raw
+                    writer.write(self._output(task.source, numbers, columns, *outputs))
+                    receipt.rows += len(numbers)
+                    receipt.tally += scored.tally
+            if writer.schema is None:
+                break
+            receipt.parts.append(name)
+            receipt.seals.append(self.folder.seal(name))
+            receipt.schema = parts.pack(writer.schema)
         stored = vars(receipt) | {"tally": receipt.tally.to_json()}
         self.folder.write_json(f"{task.stem}.receipt", stored, durable=False)
         return receipt
