@@ -24,13 +24,13 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import tables
 from nncore.arrays.engine import engine_for
+from nncore.evaluation.labelled import Source
 from nncore.features.buffers import matrix
 from nncore.features.indexed import rows_of
+from nncore.run import Run
 from nncore.sources import table_pieces
 from nncore.spec import Train
-from nncore.stages.fit import fit
-from nncore.stages.labelled import Source
-from nncore.stages.run import Run
+from nncore.training.fit import fit
 from racers import PEERS, ours
 
 SEEDS = range(3)
@@ -55,7 +55,7 @@ def thetapipe(data, seed):
     with engine_for() as engine:
         model = fit(Source.of_table(data.train), Train(label="y", seed=seed), engine, Run()).model
     seconds = time.perf_counter() - began
-    batches = (batch for piece in table_pieces(data.test) for batch in piece.read(model.wants))
+    batches = (batch for piece in table_pieces(data.test) for batch in piece.read(model.specs))
     return (
         seconds,
         model.target.classes.to_pylist(),

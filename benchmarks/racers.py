@@ -15,18 +15,18 @@ import numpy as np
 import scipy.sparse
 
 from nncore.arrays.engine import engine_for
+from nncore.evaluation.labelled import Reader, Source
 from nncore.features.split import Split
 from nncore.network.block import Block
 from nncore.network.decision import Decision
 from nncore.network.propagation import logits
+from nncore.run import Run
 from nncore.sources import table_pieces
 from nncore.spec import Train
-from nncore.stages.fit import design
-from nncore.stages.labelled import Reader, Source
-from nncore.stages.method import Problem
-from nncore.stages.prepare import encode, ingest, labelled_rows
-from nncore.stages.roles import assign
-from nncore.stages.run import Run
+from nncore.training.defaults import Problem
+from nncore.training.fit import design
+from nncore.training.prepare import encode, ingest, labelled_rows
+from nncore.training.roles import assign
 
 
 def ours(data, hidden, goal, seed):
@@ -44,7 +44,7 @@ def ours(data, hidden, goal, seed):
             ingested, plan.encoder, plan.target, Split(), np.ones(len(plan.target.names)), seed, engine, run
         )
         preparing = time.perf_counter() - began
-        reader = Reader(tuple(plan.encoder.wants), plan.target.want)
+        reader = Reader(tuple(plan.encoder.specs), plan.target.spec)
         batches = (batch for batch, _ in reader.read(table_pieces(data.test)))
         test = Block.join([labelled_rows(plan.encoder, plan.target, batch).whole() for batch in batches])
         began, seconds = time.perf_counter(), 0.0

@@ -26,9 +26,9 @@ def _parts(model, kinds):
     """The features of some kinds by name, each with the rows of Θ⁽¹⁾ᵀ that its inputs select."""
     first, encoder = model.network.weights[0].astype(np.float64), model.encoder
     return {
-        feature.want.name: (feature, first[1 + encoder.inputs_of(k)])
-        for k, feature in sorted(enumerate(encoder.features), key=lambda pair: pair[1].want.name)
-        if feature.want.kind in kinds
+        feature.spec.name: (feature, first[1 + encoder.inputs_of(k)])
+        for k, feature in sorted(enumerate(encoder.features), key=lambda pair: pair[1].spec.name)
+        if feature.spec.kind in kinds
     }
 
 
@@ -133,7 +133,7 @@ def table(model, folder, sample):
 
 def pixels(model, folder, sample):
     (w, b), last, decision = _dense(model), model.network.weights[1], model.decision
-    as_list = len(model.wants) == 1
+    as_list = len(model.specs) == 1
     constants = {"w": w, "b": b, "w2": last[1:], "b2": last[0]}
     constants |= {"slope": np.array([decision.slope], float), "shift": np.array(decision.shift, float)}
     nodes = [

@@ -8,11 +8,11 @@ import numpy as np
 import pyarrow as pa
 
 from nncore.errors import UserError
-from nncore.features.columns import Columns, Want
+from nncore.features.columns import Columns, ColumnSpec
+from nncore.features.drift_counts import DriftCounts
 from nncore.features.encoder import Encoder
 from nncore.features.numbers import Numbers
 from nncore.features.split import Split
-from nncore.features.tally import Tally
 from nncore.features.target import Target
 from nncore.network.decision import Decision
 from nncore.network.propagation import log_hypothesis, logits, output_rows
@@ -25,7 +25,7 @@ class Scored(NamedTuple):
     probabilities: Array
     #: h_Θ(x), rows × output units, if it was asked for.
     raw: Array | None
-    tally: Tally
+    drift_counts: DriftCounts
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,11 +38,11 @@ class Model:
     lam: float = 0.0
     split: Split = field(default_factory=Split)
     #: How the training rows were distributed.
-    reference: Tally | None = None
+    reference: DriftCounts | None = None
 
     @property
-    def wants(self) -> list[Want]:
-        return self.encoder.wants
+    def specs(self) -> list[ColumnSpec]:
+        return self.encoder.specs
 
     def score(self, columns: Columns, *, raw: bool = False) -> Scored:
         rows = self.encoder.encode(columns)
@@ -63,15 +63,15 @@ class Model:
             if h is not None:
                 h[part] = np.exp(log_hypothesis(network, z))
         chosen = np.concatenate(choices)
-        tally = replace(rows.tally, predictions=decision.spread(probabilities, chosen))
-        return Scored(self.target.values(chosen), probabilities, h, tally)
+        drift_counts = replace(rows.drift_counts, predictions=decision.spread(probabilities, chosen))
+        return Scored(self.target.values(chosen), probabilities, h, drift_counts)
 
     def __str__(self) -> str:
         network, names = self.network, self.target.names
         lines = [
             f"Layers   {'-'.join(map(str, network.sizes))}, {network.activation} units, {len(network.flat):,} parameters",
             f"Label    {self.target.label or '(not named)'}: {_few(names)}",
-            f"Columns  {_few([f'{want.name} ({want.kind})' for want in self.wants])}",
+            f"Columns  {_few([f'{spec.name} ({spec.kind})' for spec in self.specs])}",
             f"λ        {self.lam:g}",
         ]
         return "\n".join(lines)
@@ -95,9 +95,9 @@ class Model:
     @classmethod
     def restore(cls, thetas: Sequence[Array], description: dict[str, Any]) -> Self:
         split, reference = description["split"], description["reference"]
-        wants = {
-            "key": tuple(Want(*want) for want in split["key"]),
-            "time": split["time"] and Want(*split["time"]),
+        specs = {
+            "key": tuple(ColumnSpec(*spec) for spec in split["key"]),
+            "time": split["time"] and ColumnSpec(*split["time"]),
         }
         return cls(
             Network.of(thetas, description["activation"], description["output"]),
@@ -106,8 +106,8 @@ class Model:
             Decision(**description["decision"]),
             description["id"],
             description["lambda"],
-            Split(**split | wants),
-            reference and Tally.from_json(reference),
+            Split(**split | specs),
+            reference and DriftCounts.from_json(reference),
         )
 
     @classmethod
@@ -131,10 +131,12 @@ class Model:
                 "Two classes have one output unit, which stands for the second; three or more have one each."
             )
         scalar = len(features) == inputs
-        wants = [Want(name, "number") if scalar else Want(name, "vector", inputs) for name in features]
+        specs = [
+            ColumnSpec(name, "number") if scalar else ColumnSpec(name, "vector", inputs) for name in features
+        ]
         return cls(
             network,
-            Encoder(tuple(Numbers.plain(want, []) for want in wants), str(network.flat.dtype)),
+            Encoder(tuple(Numbers.plain(spec, []) for spec in specs), str(network.flat.dtype)),
             target,
         )
 

@@ -25,3 +25,6 @@ def public_data():
     if not os.environ.get("THETAPIPE_TEST_DATA"):
         pytest.skip("THETAPIPE_TEST_DATA does not name the folder of public data sets")
     return Path(os.environ["THETAPIPE_TEST_DATA"])
+
+
+pytest_plugins = ["store.sites"]

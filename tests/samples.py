@@ -5,12 +5,14 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from nncore.arrays.engine import engine_for
+from nncore.evaluation import evaluate
+from nncore.evaluation.labelled import Source
 from nncore.network.theta import Network
+from nncore.run import Noting, Run
+from nncore.scoring import score
 from nncore.sources import as_table, table_pieces
 from nncore.spec import Pipeline, Train
-from nncore.stages import evaluate, fit, score, train
-from nncore.stages.labelled import Source
-from nncore.stages.run import Noting, Run
+from nncore.training import fit, train
 
 
 def blobs(rows=1200, classes=(0, 1), seed=0, columns=4, spread=1.0):
@@ -42,7 +44,7 @@ def fitted(columns, parent=None, run=None, memory="", **settings):
 
 def scored(model, columns):
     (piece,) = table_pieces(as_table(columns))
-    (batch,) = piece.read(model.wants)
+    (batch,) = piece.read(model.specs)
     return model.score(batch.columns)
 
 

@@ -1,5 +1,5 @@
 """`python -m thetapipe` is the command."""
 
-from thetapipe.cli import main
+from thetapipe.command.cli import main
 
 main()

@@ -14,12 +14,14 @@ from prefect.utilities.slugify import slugify
 
 from nncore.errors import Unfinished, without_credentials
 from nncore.spec import Pipeline
-from thetapipe import api, jobs, report, runner
-from thetapipe.events import announce_promotion
-from thetapipe.markdown import escape
+from thetapipe import jobs
+from thetapipe.reports import report
+from thetapipe.reports.markdown import escape
+from thetapipe.reports.summary import Result, sentences
+from thetapipe.serving import api, runner
+from thetapipe.serving.events import announce_promotion
+from thetapipe.serving.tasks import PrefectRun
 from thetapipe.settings import job_name, validate
-from thetapipe.summary import Result, sentences
-from thetapipe.tasks import PrefectRun
 
 
 class JobFlow(Flow[[Pipeline], Result]):

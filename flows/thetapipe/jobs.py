@@ -4,28 +4,28 @@ from glob import glob
 from typing import TYPE_CHECKING
 
 from nncore.errors import Unfinished, UserError, without_credentials
+from nncore.run import Run
 from nncore.spec import Pipeline
-from nncore.stages.run import Run
-from thetapipe.summary import Result
+from thetapipe.reports.summary import Result
 
 if TYPE_CHECKING:
     from nncore.store.registry import Registry
 
 
 def train(job: Pipeline, run: Run) -> Result:
-    from nncore.stages.train import train
+    from nncore.training.train import train
 
     return train(job, run)
 
 
 def evaluate(job: Pipeline, run: Run) -> Result:
-    from nncore.stages.evaluate import evaluate
+    from nncore.evaluation.evaluate import evaluate
 
     return evaluate(job, run)
 
 
 def score(job: Pipeline, run: Run) -> Result:
-    from nncore.stages.score import score
+    from nncore.scoring.score import score
 
     if not (result := score(job, run))["published"]:
         # Their readers wait in vain, so the run counts as failed.

@@ -9,7 +9,7 @@ import yaml
 
 from nncore.errors import MAX_PIPELINE_BYTES, UserError
 from nncore.spec import Pipeline
-from thetapipe.schedules import check_schedule
+from thetapipe.serving.schedules import check_schedule
 from thetapipe.settings import Key, anchored, validate
 
 _MAX_DEPTH = 8

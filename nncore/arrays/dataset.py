@@ -10,7 +10,7 @@ import numpy as np
 
 from nncore.arrays.engine import Engine
 from nncore.arrays.graph import Graph
-from nncore.arrays.shelf import Shelf
+from nncore.arrays.spill import SpillStore
 from nncore.network.block import Block, Finish, as_it_is
 from nncore.network.theta import aligned
 from nncore.optimize.interface import State, Update
@@ -38,7 +38,7 @@ class Dataset:
         return self.engine.map(partial(_finished, self.finish, function), self.chunks[:1])[0]
 
     def map(self, function: Callable[[Block], Block]) -> Self:
-        graph, shelved = Graph(), partial(_shelved, function, self.engine.shelf())
+        graph, shelved = Graph(), partial(_shelved, function, self.engine.spill())
         blocks = graph.each("block", partial(_finished, self.finish, shelved), self.chunks)
         return replace(self, chunks=self.engine.run(graph, [], blocks)[1], finish=as_it_is)
 
@@ -88,9 +88,9 @@ def _finished(finish: Finish, function: Callable[[Block], R], block: Block) -> R
     return function(finish(block))
 
 
-def _shelved(function: Callable[[Block], Block], shelf: Shelf, block: Block) -> Any:
+def _shelved(function: Callable[[Block], Block], spill: SpillStore, block: Block) -> Any:
     result = function(block)
-    return shelf.put(result, result.nbytes)
+    return spill.put(result, result.nbytes)
 
 
 def _advance(

@@ -12,7 +12,7 @@ from dask.task_spec import TaskRef
 from nncore.arrays.graph import Graph
 from nncore.arrays.machine import BASE_BYTES, THREAD_BYTES, budget_bytes, computing, thread_count
 from nncore.arrays.memory import Need
-from nncore.arrays.shelf import Room, Shelf
+from nncore.arrays.spill import MemoryBudget, SpillStore
 from nncore.errors import UserError
 
 T = TypeVar("T")
@@ -31,7 +31,7 @@ class Engine:
         self.budget, self.threads = budget, thread_count(budget)
         #: The bytes of the budget that chunks may not use.
         self.reserved = BASE_BYTES + self.threads * THREAD_BYTES
-        self.room = Room(budget - self.reserved)
+        self.room = MemoryBudget(budget - self.reserved)
         self._pool: ThreadPoolExecutor | None = None
 
     def run(
@@ -86,8 +86,8 @@ class Engine:
         self.room.take(reserved - self.reserved, force=True)
         self.reserved = reserved
 
-    def shelf(self) -> Shelf:
-        return Shelf(self.room)
+    def spill(self) -> SpillStore:
+        return SpillStore(self.room)
 
     def map(
         self, function: Callable[[T], R], items: Sequence[T], done: Callable[[T, R], None] | None = None

@@ -10,7 +10,7 @@ from uuid import uuid4
 from dask.task_spec import DataNode, Task, TaskRef
 
 from nncore.arrays.machine import computing
-from nncore.arrays.shelf import fetched
+from nncore.arrays.spill import fetched
 
 FAN_IN = 4
 

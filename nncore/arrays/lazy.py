@@ -14,7 +14,6 @@ import scipy.sparse
 from dask.task_spec import Alias, TaskRef
 
 from nncore.arrays.graph import Graph
-from nncore.arrays.shuffle import chunk_count
 from nncore.errors import UserError
 from nncore.network import cost as formulas
 from nncore.network import targets
@@ -22,6 +21,7 @@ from nncore.network.block import Block
 from nncore.network.propagation import log_hypothesis, logits
 from nncore.network.sparse import Sparse
 from nncore.network.theta import Array, Network
+from nncore.training.shuffle import chunk_count
 
 Thetas = Network | Sequence[Array]
 

@@ -7,7 +7,7 @@ size a batch, because Θ must be the same at any budget.
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from nncore.features.columns import Want
+from nncore.features.columns import ColumnSpec
 from nncore.network.theta import count_parameters
 
 #: How many copies of Θ each optimizer keeps, and how many more each thread works on.
@@ -25,10 +25,10 @@ class Need(NamedTuple):
     per_thread: int = 0
 
 
-def for_reading(wants: Sequence[Want]) -> Need:
+def for_reading(specs: Sequence[ColumnSpec]) -> Need:
     """To read and profile these columns."""
-    sizes = (TEXT_BYTES if want.kind == "text" else COLUMN_BYTES for want in wants)
-    return Need(0, sum(sizes) + ELEMENT_BYTES * sum(want.width for want in wants if want.kind == "vector"))
+    sizes = (TEXT_BYTES if spec.kind == "text" else COLUMN_BYTES for spec in specs)
+    return Need(0, sum(sizes) + ELEMENT_BYTES * sum(spec.width for spec in specs if spec.kind == "vector"))
 
 
 def for_scoring(sizes: Sequence[int], itemsize: int, columns: int) -> Need:

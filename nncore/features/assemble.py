@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nncore.compiled import compiled
+from nncore.kernels.compiler import compiled
+from nncore.kernels.simd import at_least, at_most, load, prefetch_columns, reaches, store, where_reached
 from nncore.network.block import Block
-from nncore.network.lanes import at_least, at_most, load, prefetch_columns, reaches, store, where_reached
 from nncore.network.sparse import Sparse
 from nncore.network.theta import Array
 

@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 
 from nncore.features.buffers import list_parts, strings
-from nncore.features.columns import Want
+from nncore.features.columns import ColumnSpec
+from nncore.features.drift_counts import Counts, histogram, stride
 from nncore.features.feature import Encoded, Feature
-from nncore.features.tally import Counts, histogram, stride
 from nncore.features.vocabulary import Frequencies, looked_up, positions
 from nncore.network.sparse import Sparse
 from nncore.network.theta import Array
@@ -26,15 +26,15 @@ class Categories(Feature):
     values: list[str]
 
     @classmethod
-    def fitted(cls, want: Want, frequencies: Frequencies) -> Self:
+    def fitted(cls, spec: ColumnSpec, frequencies: Frequencies) -> Self:
         common = frequencies.settled()
         few = len(common.values) <= ALWAYS_KEPT
         kept = ALWAYS_KEPT if few else min(int(np.count_nonzero(common.weights >= RARE)), MOST_KEPT)
-        return cls(want, common.values[:kept].to_pylist())
+        return cls(spec, common.values[:kept].to_pylist())
 
     @property
     def code_width(self) -> int:
-        return int(self.want.kind == "category")
+        return int(self.spec.kind == "category")
 
     @property
     def sparse_width(self) -> int:
@@ -45,7 +45,7 @@ class Categories(Feature):
         return strings(self.values)
 
     def encode(self, column: pa.Array, dense: Array, codes: Array) -> Encoded:
-        start, items = list_parts(column) if self.want.kind == "labels" else (None, column)
+        start, items = list_parts(column) if self.spec.kind == "labels" else (None, column)
         found = positions(items.dictionary, self._vocabulary)
         table = np.where(found < 0, UNSEEN, found + FIRST_VALUE)
         own = looked_up(items, table, MISSING, codes[:, 0] if start is None else None)

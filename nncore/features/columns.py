@@ -20,7 +20,7 @@ raw       as it went in: the file's own type, or a CSV's exact text
 """
 
 
-class Want(NamedTuple):
+class ColumnSpec(NamedTuple):
     """One column, in one form. A column may be wanted in several."""
 
     name: str
@@ -33,5 +33,5 @@ class Want(NamedTuple):
     spelling: str = ""
 
 
-Columns = Mapping[Want, pa.Array]
+Columns = Mapping[ColumnSpec, pa.Array]
 """Some rows: one unchunked array for each want, all of one length."""

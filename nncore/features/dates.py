@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 
 from nncore.features.buffers import to_numpy, valid
-from nncore.features.columns import Want
+from nncore.features.columns import ColumnSpec
+from nncore.features.drift_counts import NO_BINS, Counts
 from nncore.features.feature import Encoded, Feature
 from nncore.features.sketch import Sketch, quantile
-from nncore.features.tally import NO_BINS, Counts
 from nncore.network.theta import Array
 
 HOUR = 3600 * 10**6
@@ -45,10 +45,10 @@ class Dates(Feature):
     last: float
 
     @classmethod
-    def fitted(cls, want: Want, sketch: Sketch) -> Self:
+    def fitted(cls, spec: ColumnSpec, sketch: Sketch) -> Self:
         mass = sketch.mass * is_real_date(sketch.points)
         first, last = (float(np.nan_to_num(quantile(sketch.points, mass, q)[0])) for q in (0.005, 0.995))
-        return cls(want, first, max(last, first + 1e6))
+        return cls(spec, first, max(last, first + 1e6))
 
     @property
     def dense_width(self) -> int:

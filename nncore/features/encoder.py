@@ -10,13 +10,13 @@ import numpy as np
 from nncore.errors import MAX_FEATURES, UserError
 from nncore.features.assemble import Expansion, side_by_side
 from nncore.features.categories import FIRST_VALUE, Categories
-from nncore.features.columns import Columns, Want
+from nncore.features.columns import Columns, ColumnSpec
 from nncore.features.dates import Dates
+from nncore.features.drift_counts import Counts, DriftCounts
 from nncore.features.feature import Feature
 from nncore.features.indexed import Indexed
 from nncore.features.numbers import Numbers, Scalars
 from nncore.features.profile import Profile
-from nncore.features.tally import Counts, Tally
 from nncore.features.text import Words
 from nncore.network.block import Block
 from nncore.network.theta import Array
@@ -39,7 +39,7 @@ class Rows:
 
     compact: Block
     expansion: Expansion
-    tally: Tally
+    drift_counts: DriftCounts
 
     def whole(self) -> Block:
         return self.expansion.applied(self.compact)
@@ -54,12 +54,12 @@ class Encoder:
 
     @classmethod
     def fitted(
-        cls, profile: Profile, wants: Sequence[Want], dtype: str, *, scaling: bool, knots: bool
+        cls, profile: Profile, specs: Sequence[ColumnSpec], dtype: str, *, scaling: bool, knots: bool
     ) -> Self:
-        sketches = [profile.columns[want] for want in wants if FEATURES[want.kind] is Numbers]
+        sketches = [profile.columns[spec] for spec in specs if FEATURES[spec.kind] is Numbers]
         varied = sum(np.count_nonzero(np.count_nonzero(sketch.mass, axis=1) > 2) for sketch in sketches)
         most = int(min(MOST_KNOTS, ALL_KNOTS // max(varied, 1), profile.m // ROWS_PER_KNOT)) if knots else 0
-        features = [_fitted(want, profile.columns[want], scaling, most if most >= 4 else 0) for want in wants]
+        features = [_fitted(spec, profile.columns[spec], scaling, most if most >= 4 else 0) for spec in specs]
         # Narrow features first: the optimizer tracks the curvature of as many leading inputs as it can.
         encoder = cls(tuple(sorted(features, key=lambda f: 0 if f.dense_width else f.sparse_width)), dtype)
         if encoder.width > MAX_FEATURES:
@@ -69,8 +69,8 @@ class Encoder:
         return encoder
 
     @property
-    def wants(self) -> list[Want]:
-        return [feature.want for feature in self.features]
+    def specs(self) -> list[ColumnSpec]:
+        return [feature.spec for feature in self.features]
 
     @cached_property
     def dense_width(self) -> int:
@@ -143,54 +143,57 @@ class Encoder:
         scalars, others, codes = [], [], slice(0, 0)
         for feature, (dense, sparse) in zip(self.features, self.places, strict=True):
             codes = slice(codes.stop, codes.stop + feature.code_width)
-            if isinstance(feature, Numbers) and feature.want.kind == "number":
+            if isinstance(feature, Numbers) and feature.spec.kind == "number":
                 scalars.append((feature, dense.start, codes))
             else:
                 others.append((feature, dense, codes, sparse.start))
         return Scalars(scalars), others
 
     def encode(self, columns: Columns) -> Rows:
-        rows, (scalars, others) = len(columns[self.features[0].want]), self._steps
+        rows, (scalars, others) = len(columns[self.features[0].spec]), self._steps
         by_rows = any(feature.dense_width > 1 for feature, *_ in others)
         dense = np.empty((rows, self.dense_width), self.dtype, order="C" if by_rows else "F")
         codes = np.empty((rows, len(self.expansion.bases)), np.int32, order="F")
         counts: dict[str, Counts] = dict(scalars.encode(columns, dense, codes))
         lists = []
         for feature, place, own, first in others:
-            counts[feature.want.name], part = feature.encode(
-                columns[feature.want], dense[:, place], codes[:, own]
+            counts[feature.spec.name], part = feature.encode(
+                columns[feature.spec], dense[:, place], codes[:, own]
             )
             if part is not None:
                 lists.append(replace(part, index=part.index + first) if first else part)
         block = Block(
             dense, side_by_side(lists, rows) if lists else None, codes=codes if codes.shape[1] else None
         )
-        tally = Tally(rows, {feature.want.name: counts[feature.want.name] for feature in self.features})
-        return Rows(block, self.expansion, tally)
+        drift_counts = DriftCounts(
+            rows, {feature.spec.name: counts[feature.spec.name] for feature in self.features}
+        )
+        return Rows(block, self.expansion, drift_counts)
 
     def describe(self) -> dict[str, Any]:
         features = [{field.name: getattr(f, field.name) for field in fields(f)} for f in self.features]
-        return {"dtype": self.dtype, "features": [f | {"want": f["want"]._asdict()} for f in features]}
+        return {"dtype": self.dtype, "features": [{"want": f.pop("spec")._asdict()} | f for f in features]}
 
     @classmethod
     def restore(cls, description: dict[str, Any]) -> Self:
-        features = [
-            FEATURES[f["want"]["kind"]](**f | {"want": Want(**f["want"])}) for f in description["features"]
-        ]
+        features = []
+        for stored in map(dict, description["features"]):
+            spec = ColumnSpec(**stored.pop("want"))
+            features.append(FEATURES[spec.kind](spec, **stored))
         return cls(tuple(features), description["dtype"])
 
 
-def _fitted(want: Want, summary: Any, scaling: bool, knots: int) -> Feature:
-    match want.kind:
+def _fitted(spec: ColumnSpec, summary: Any, scaling: bool, knots: int) -> Feature:
+    match spec.kind:
         case "category" | "labels":
-            return Categories.fitted(want, summary)
+            return Categories.fitted(spec, summary)
         case "date":
-            return Dates.fitted(want, summary)
+            return Dates.fitted(spec, summary)
         case "text":
-            return Words.fitted(want, summary)
+            return Words.fitted(spec, summary)
         case "sparse":
-            return Indexed.fitted(want, summary, scaling)
+            return Indexed.fitted(spec, summary, scaling)
         case _ if scaling:
-            return Numbers.fitted(want, summary, knots)
+            return Numbers.fitted(spec, summary, knots)
         case _:
-            return Numbers.plain(want, np.flatnonzero(summary.missing).tolist())
+            return Numbers.plain(spec, np.flatnonzero(summary.missing).tolist())

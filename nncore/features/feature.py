@@ -6,8 +6,8 @@ from typing import NamedTuple, Self
 
 import pyarrow as pa
 
-from nncore.features.columns import Want
-from nncore.features.tally import Counts
+from nncore.features.columns import ColumnSpec
+from nncore.features.drift_counts import Counts
 from nncore.network.sparse import Sparse
 from nncore.network.theta import Array
 
@@ -22,7 +22,7 @@ class Encoded(NamedTuple):
 class Feature(ABC):
     """How one source column becomes inputs of the network. Its fields are plain values, stored as JSON."""
 
-    want: Want
+    spec: ColumnSpec
 
     @property
     def dense_width(self) -> int:

@@ -3,31 +3,31 @@
 import numpy as np
 import pyarrow as pa
 
-from nncore.compiled import compiled
 from nncore.features.buffers import list_parts, strings, text_bytes, to_numpy, valid
-from nncore.features.columns import Want
+from nncore.features.columns import ColumnSpec
 from nncore.features.indexed import rows_of
 from nncore.features.numbers import values_of
 from nncore.features.values import folded
 from nncore.features.vocabulary import looked_up
+from nncore.kernels.compiler import compiled
 from nncore.network.theta import Array
 
 FNV_OFFSET, FNV_PRIME = np.uint64(0xCBF29CE484222325), np.uint64(0x100000001B3)
 GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
-def row_hashes(columns: dict[Want, pa.Array], rows: int) -> Array:
+def row_hashes(columns: dict[ColumnSpec, pa.Array], rows: int) -> Array:
     """One uint64 for each row, whatever the order of the columns and the types that a file gives them."""
     total = np.zeros(rows, np.uint64)
-    for want, column in columns.items():
+    for spec, column in columns.items():
         # The id's name is left out, so that renaming the column moves no row.
-        salt = _texts(strings(["" if want.kind in ("id", "raw") else want.name.strip().lower()]))[0]
-        _add_mixed(total, _cells(want, column), salt)
+        salt = _texts(strings(["" if spec.kind in ("id", "raw") else spec.name.strip().lower()]))[0]
+        _add_mixed(total, _cells(spec, column), salt)
     return total
 
 
-def _cells(want: Want, column: pa.Array) -> Array:
-    match want.kind:
+def _cells(spec: ColumnSpec, column: pa.Array) -> Array:
+    match spec.kind:
         case "number" | "vector":
             return _numbers(values_of(column))
         case "date":
@@ -36,7 +36,7 @@ def _cells(want: Want, column: pa.Array) -> Array:
             return looked_up(column, _texts(folded(column.dictionary)), 0)
         case "labels":
             start, items = list_parts(column)
-            return _row_sums(start, _cells(want._replace(kind="category"), items))
+            return _row_sums(start, _cells(spec._replace(kind="category"), items))
         case "sparse":
             rows = rows_of(column)
             cells = np.zeros(len(rows.index), np.uint64)

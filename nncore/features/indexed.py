@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 
 from nncore.features.buffers import list_parts, to_numpy
-from nncore.features.columns import Want
+from nncore.features.columns import ColumnSpec
+from nncore.features.drift_counts import Counts, histogram
 from nncore.features.feature import Encoded, Feature
-from nncore.features.tally import Counts, histogram
 from nncore.network.sparse import Sparse
 from nncore.network.theta import Array
 
@@ -54,11 +54,11 @@ class Indexed(Feature):
     scale: list[float]
 
     @classmethod
-    def fitted(cls, want: Want, extent: Extent, scaling: bool) -> Self:
+    def fitted(cls, spec: ColumnSpec, extent: Extent, scaling: bool) -> Self:
         largest = extent.largest[extent.lowest :].astype(np.float64)
         scaled = np.flatnonzero(largest > (LARGEST if scaling else np.inf))
         return cls(
-            want, extent.lowest, max(len(largest), 1), scaled.tolist(), (LARGEST / largest[scaled]).tolist()
+            spec, extent.lowest, max(len(largest), 1), scaled.tolist(), (LARGEST / largest[scaled]).tolist()
         )
 
     @property

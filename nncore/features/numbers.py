@@ -9,12 +9,12 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
-from nncore.compiled import vectorised
 from nncore.features.buffers import matrix, to_numpy
-from nncore.features.columns import Columns, Want
+from nncore.features.columns import Columns, ColumnSpec
+from nncore.features.drift_counts import BINS, Counts, stride
 from nncore.features.feature import Encoded, Feature
 from nncore.features.sketch import Sketch, quantile
-from nncore.features.tally import BINS, Counts, stride
+from nncore.kernels.compiler import vectorised
 from nncore.network.theta import Array
 
 #: From the 5% to the 95% point of a standard normal.
@@ -49,13 +49,13 @@ class Numbers(Feature):
     knots: list[list[float]]
 
     @classmethod
-    def plain(cls, want: Want, gaps: list[int]) -> Self:
+    def plain(cls, spec: ColumnSpec, gaps: list[int]) -> Self:
         """Numbers that enter the network as they are."""
-        width = want.width or 1
-        return cls(want, [0.0] * width, [1.0] * width, UNLIMITED, gaps, [])
+        width = spec.width or 1
+        return cls(spec, [0.0] * width, [1.0] * width, UNLIMITED, gaps, [])
 
     @classmethod
-    def fitted(cls, want: Want, sketch: Sketch, knots: int) -> Self:
+    def fitted(cls, spec: ColumnSpec, sketch: Sketch, knots: int) -> Self:
         """Scale by the values that differ from the median, less their outer 5%.
 
         Outliers then have no say, and a pixel that is nearly always 0 is scaled like any other pixel.
@@ -75,7 +75,7 @@ class Numbers(Feature):
         scaled = np.clip((points - centre[:, None]) * scale[:, None], -LIMIT, LIMIT)
         places = [_knots(x, w, knots) for x, w in zip(scaled, mass, strict=True)] if knots else []
         return cls(
-            want, centre.tolist(), scale.tolist(), LIMIT, np.flatnonzero(sketch.missing).tolist(), places
+            spec, centre.tolist(), scale.tolist(), LIMIT, np.flatnonzero(sketch.missing).tolist(), places
         )
 
     @property
@@ -114,7 +114,7 @@ class Scalars:
         self._rules = np.array([[f.centre[0], f.scale[0], f.limit] for f, _, _ in features])
 
     def encode(self, columns: Columns, dense: Array, codes: Array) -> Iterator[tuple[str, Counts]]:
-        arrays, by_type = [columns[f.want] for f, _, _ in self._features], defaultdict(list)
+        arrays, by_type = [columns[f.spec] for f, _, _ in self._features], defaultdict(list)
         for k, array in enumerate(arrays):
             by_type[array.type.id].append(k)
         most = max(1, JOINED_VALUES // max(len(dense), 1))
@@ -128,7 +128,7 @@ class Scalars:
                 feature, _, flags = self._features[k]
                 if feature.gaps:
                     feature.flag(x[j, :, None], codes[:, flags])
-                yield feature.want.name, Counts(own, count)
+                yield feature.spec.name, Counts(own, count)
 
 
 def _knots(points: Array, mass: Array, most: int) -> list[float]:

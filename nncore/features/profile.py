@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from nncore.features.buffers import from_numpy, list_parts, text_bytes
-from nncore.features.columns import Columns, Want
+from nncore.features.columns import Columns, ColumnSpec
 from nncore.features.indexed import Extent
 from nncore.features.numbers import values_of
 from nncore.features.sketch import FEW_POINTS, POINTS, Sketch
@@ -29,23 +29,23 @@ class Profile:
     rows: int = 0
     m: float = 0.0
     #: A Sketch, Frequencies, Documents or Extent for each column.
-    columns: dict[Want, Any] = field(default_factory=dict)
+    columns: dict[ColumnSpec, Any] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, columns: Columns, wants: Sequence[Want], rows: int, weights: Array | None) -> Self:
+    def of(cls, columns: Columns, specs: Sequence[ColumnSpec], rows: int, weights: Array | None) -> Self:
         if not rows:
             return cls()
         m = float(rows if weights is None else weights.sum())
-        numbers = sum(want.width or 1 for want in wants if want.kind in ("number", "vector", "date"))
+        numbers = sum(spec.width or 1 for spec in specs if spec.kind in ("number", "vector", "date"))
         points = POINTS if numbers <= MANY_NUMBERS else FEW_POINTS
         return cls(
-            rows, m, {want: _bounded(_summary(want, columns[want], weights, points)) for want in wants}
+            rows, m, {spec: _bounded(_summary(spec, columns[spec], weights, points)) for spec in specs}
         )
 
     def __add__(self, other: Self) -> Self:
         if not self.rows or not other.rows:
             return self if self.rows else other
-        columns = {want: _bounded(summary + other.columns[want]) for want, summary in self.columns.items()}
+        columns = {spec: _bounded(summary + other.columns[spec]) for spec, summary in self.columns.items()}
         return type(self)(self.rows + other.rows, self.m + other.m, columns)
 
 
@@ -57,8 +57,8 @@ def _bounded(summary: Any) -> Any:
     return Frequencies(summary.values.take(from_numpy(kept)), summary.weights[kept])
 
 
-def _summary(want: Want, column: pa.Array, weights: Array | None, points: int) -> Any:
-    match want.kind:
+def _summary(spec: ColumnSpec, column: pa.Array, weights: Array | None, points: int) -> Any:
+    match spec.kind:
         case "category":
             return Frequencies.of(column, weights)
         case "labels":

@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from nncore.compiled import compiled, vectorised
+from nncore.kernels.compiler import compiled, vectorised
 from nncore.network.theta import Array
 
 SAMPLED_VALUES = 2**18

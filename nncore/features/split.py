@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from nncore.features.buffers import to_numpy
-from nncore.features.columns import Columns, Want
+from nncore.features.columns import Columns, ColumnSpec
 from nncore.features.hashing import row_hashes
 from nncore.network.theta import Array
 
@@ -20,17 +20,17 @@ class Split:
     """
 
     #: The id, or else the feature columns.
-    key: tuple[Want, ...] = ()
+    key: tuple[ColumnSpec, ...] = ()
     validation: float = 0.0
     holdout: float = 0.0
     #: With a time column, the holdout is the rows after `cutoff`, in place of a share.
-    time: Want | None = None
+    time: ColumnSpec | None = None
     cutoff: float = 0.0
     #: And the rows from this time up to `cutoff` validate, so that the choices made on them hold for later rows.
     validation_cutoff: float = 0.0
 
     @property
-    def wants(self) -> list[Want]:
+    def specs(self) -> list[ColumnSpec]:
         return [*self.key, *([self.time] if self.time else [])]
 
     def sides(self, columns: Columns, rows: int) -> Array:
@@ -48,5 +48,5 @@ class Split:
 
     def places(self, columns: Columns, rows: int) -> Array:
         return np.asarray(
-            (row_hashes({want: columns[want] for want in self.key}, rows) >> np.uint64(11)) / 2.0**53
+            (row_hashes({spec: columns[spec] for spec in self.key}, rows) >> np.uint64(11)) / 2.0**53
         )

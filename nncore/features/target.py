@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from nncore.errors import MAX_CLASSES, UserError, listing
 from nncore.features.buffers import from_numpy, list_parts, strings, to_numpy
-from nncore.features.columns import Want
+from nncore.features.columns import ColumnSpec
 from nncore.features.values import NO_AND_YES, answers, canonical, folded
 from nncore.features.vocabulary import Frequencies, looked_up, positions
 from nncore.network.targets import output_units
@@ -32,12 +32,12 @@ class Target:
     spelling: str = ""
 
     @classmethod
-    def fitted(cls, want: Want, own_type: pa.DataType, frequencies: Frequencies, m: float) -> Self:
-        common, multilabel = frequencies.settled(), want.kind == "labels"
-        refuse_many_classes(want.name, len(common.values))
+    def fitted(cls, spec: ColumnSpec, own_type: pa.DataType, frequencies: Frequencies, m: float) -> Self:
+        common, multilabel = frequencies.settled(), spec.kind == "labels"
+        refuse_many_classes(spec.name, len(common.values))
         if len(common.values) < (1 if multilabel else 2):
             raise UserError(
-                f"The label {want.name!r} has only one class, {listing(common.values.to_pylist()) or 'the empty list'}. "
+                f"The label {spec.name!r} has only one class, {listing(common.values.to_pylist()) or 'the empty list'}. "
                 "A classifier needs rows of at least two."
             )
         type_name = _type_name(own_type)
@@ -46,17 +46,17 @@ class Target:
             order = to_numpy(pc.sort_indices(names.cast(_arrow_type(type_name))))
         except pa.ArrowInvalid as error:
             raise UserError(
-                f"The label {want.name!r} holds {type_name} values, but not only those ({error}). Mend that "
+                f"The label {spec.name!r} holds {type_name} values, but not only those ({error}). Mend that "
                 "value, or give the column the role 'category' to take every value as text."
             ) from None
         prior = tuple((common.weights[order] / m).tolist())
         return cls(
-            want.name, names.take(from_numpy(order)).to_pylist(), type_name, multilabel, prior, want.spelling
+            spec.name, names.take(from_numpy(order)).to_pylist(), type_name, multilabel, prior, spec.spelling
         )
 
     @property
-    def want(self) -> Want:
-        return Want(self.label, "labels" if self.multilabel else "category", spelling=self.spelling)
+    def spec(self) -> ColumnSpec:
+        return ColumnSpec(self.label, "labels" if self.multilabel else "category", spelling=self.spelling)
 
     @property
     def units(self) -> int:

@@ -11,12 +11,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nncore.compiled import compiled, vectorised
 from nncore.features.buffers import text_bytes
-from nncore.features.columns import Want
+from nncore.features.columns import ColumnSpec
+from nncore.features.drift_counts import Counts, histogram
 from nncore.features.feature import Encoded, Feature
 from nncore.features.hashing import FNV_OFFSET, FNV_PRIME, GOLDEN
-from nncore.features.tally import Counts, histogram
+from nncore.kernels.compiler import compiled, vectorised
 from nncore.network.sparse import Sparse
 from nncore.network.theta import Array
 
@@ -54,12 +54,12 @@ class Words(Feature):
     idf: list[float]
 
     @classmethod
-    def fitted(cls, want: Want, documents: Documents) -> Self:
+    def fitted(cls, spec: ColumnSpec, documents: Documents) -> Self:
         """Keep the commonest buckets. One that a single document holds can teach nothing about others."""
         kept = np.flatnonzero(documents.holding >= (2 if documents.total >= 100 else 1e-9))
         kept = kept[np.argsort(-documents.holding[kept], kind="stable")[:MOST_KEPT]]
         idf = 1 + np.log((1 + documents.total) / (1 + documents.holding[kept].astype(np.float64)))
-        return cls(want, kept.tolist(), idf.round(3).tolist())
+        return cls(spec, kept.tolist(), idf.round(3).tolist())
 
     @property
     def sparse_width(self) -> int:

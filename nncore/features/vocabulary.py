@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nncore.compiled import compiled
 from nncore.features.buffers import from_numpy, strings, to_numpy, valid
 from nncore.features.values import answers, canonical
+from nncore.kernels.compiler import compiled
 from nncore.network.theta import Array
 
 COUNTED_VALUES = 400_000

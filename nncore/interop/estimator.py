@@ -16,17 +16,17 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from nncore import sources
 from nncore.arrays.engine import engine_for
 from nncore.errors import UserError
-from nncore.features.columns import Columns, Want
+from nncore.evaluation.labelled import Source
+from nncore.features.columns import Columns, ColumnSpec
 from nncore.interop import naming, partitions
 from nncore.interop.inputs import is_lazy, is_table
 from nncore.interop.predictor import Predictor
 from nncore.interop.weights import register
 from nncore.network.theta import Array
+from nncore.run import Run
 from nncore.spec import Train
-from nncore.stages.fit import fit
-from nncore.stages.labelled import Source
-from nncore.stages.prepare import DISTINCT_ROWS
-from nncore.stages.run import Run
+from nncore.training.fit import fit
+from nncore.training.prepare import DISTINCT_ROWS
 
 LABEL, WEIGHT = "(y)", "(sample_weight)"
 MATRIX = {"accept_sparse": "csr", "dtype": "numeric", "ensure_all_finite": "allow-nan"}
@@ -90,7 +90,7 @@ class NetworkClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             settings = self._settings(head, classes, weighted=sample_weight is not None, few=few)
             fitted = fit(source, settings, engine, Run(), holdout=False)
         model = fitted.model
-        if model.wants[0].kind == "sparse" and not is_table(X):
+        if model.specs[0].kind == "sparse" and not is_table(X):
             model = naming.with_all_indices(model, self.n_features_in_)
         # Training saw the classes' numbers, and only of those that some row has.
         self._learnt = np.array(model.target.names, np.intp)
@@ -99,7 +99,7 @@ class NetworkClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         target = naming.with_classes(
             model.target, names[self._learnt], label if isinstance(label, str) else ""
         )
-        layout = tuple(Want(name, "number") for name in getattr(self, "feature_names_in_", ()))
+        layout = tuple(ColumnSpec(name, "number") for name in getattr(self, "feature_names_in_", ()))
         self.model_ = Predictor(replace(model, target=target), layout=layout)
         self.record_: dict[str, Any] = fitted.record | {"classes": target.names}
         self.record_["metrics"]["classes"] = target.names

@@ -38,7 +38,7 @@ def export(path: str | Path, model: str) -> None:
 
 
 def onnx_file(model: Model) -> bytes:
-    refused = [f"{w.name!r} ({INEXPRESSIBLE[w.kind]})" for w in model.wants if w.kind in INEXPRESSIBLE]
+    refused = [f"{w.name!r} ({INEXPRESSIBLE[w.kind]})" for w in model.specs if w.kind in INEXPRESSIBLE]
     refused += ["a Θ of more than 2 GB"] * (model.network.flat.nbytes > MOST_BYTES)
     if refused:
         raise UserError(
@@ -52,7 +52,7 @@ def onnx_file(model: Model) -> bytes:
 
     content: bytes = build(model).SerializeToString()
     rng = np.random.default_rng(0)
-    probe = {feature.want.name: _probe(feature, rng) for feature in model.encoder.features}
+    probe = {feature.spec.name: _probe(feature, rng) for feature in model.encoder.features}
     feed = {name: x.view(np.int64) if x.dtype.kind == "M" else x for name, x in probe.items()}
     _, theirs = InferenceSession(content, providers=["CPUExecutionProvider"]).run(None, feed)
     table = pa.table({name: list(x) if x.ndim == 2 else x for name, x in probe.items()})
@@ -77,4 +77,4 @@ def _probe(feature: Feature, rng: np.random.Generator) -> Array:
         return times[:, 0]
     assert isinstance(feature, Numbers)
     x = np.where(missing, np.nan, feature.centre + spread / np.where(feature.scale, feature.scale, 1))
-    return x if feature.want.width else x[:, 0]
+    return x if feature.spec.width else x[:, 0]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from nncore.errors import UserError
-from nncore.features.columns import Want
+from nncore.features.columns import ColumnSpec
 from nncore.features.encoder import Encoder
 from nncore.features.numbers import Numbers
 from nncore.features.target import Target
@@ -41,7 +41,7 @@ def import_mlp(mlp: Any, model: str | os.PathLike[str], features: Sequence[str] 
         raise UserError("This MLPClassifier knows only one class. Fit it on rows of at least two.")
     imported = Model(
         network,
-        Encoder((Numbers.plain(Want("x", "vector", network.sizes[0]), []),), str(network.flat.dtype)),
+        Encoder((Numbers.plain(ColumnSpec("x", "vector", network.sizes[0]), []),), str(network.flat.dtype)),
         with_classes(Target(label, [], multilabel=multilabel), np.asarray(mlp.classes_), label),
         Decision(multilabel),
     )

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from nncore.errors import UserError
-from nncore.features.columns import Want
+from nncore.features.columns import ColumnSpec
 from nncore.features.feature import Feature
 from nncore.features.indexed import Indexed
 from nncore.features.numbers import Numbers
@@ -40,10 +40,10 @@ def with_columns(model: Model, names: Sequence[str]) -> Model:
     """A model of a matrix, for files that hold it as one list column, or as one column for each of its own."""
     feature, *others = model.encoder.features
     theta, names = model.network.thetas[0], [names] if isinstance(names, str) else list(map(str, names))
-    if others or feature.want.kind not in ("vector", "sparse"):
+    if others or feature.spec.kind not in ("vector", "sparse"):
         raise UserError("This model was trained on a table, whose columns have their names already.")
     if len(names) == 1 and feature.dense_width != 1:
-        return _rebuilt(model, [replace(feature, want=feature.want._replace(name=names[0]))], theta)
+        return _rebuilt(model, [replace(feature, spec=feature.spec._replace(name=names[0]))], theta)
     if not isinstance(feature, Numbers) or not len(names) == len(set(names)) == feature.dense_width:
         each = f", or {feature.dense_width:,} distinct columns in order" * bool(feature.dense_width)
         raise UserError(f"`features` has {len(names):,} names. Name one column that holds whole rows{each}.")
@@ -53,14 +53,14 @@ def with_columns(model: Model, names: Sequence[str]) -> Model:
     for j, name in enumerate(names):
         gaps = [0] * (j in feature.gaps)
         centre, scale = [feature.centre[j]], [feature.scale[j]]
-        features.append(Numbers(Want(name, "number"), centre, scale, feature.limit, gaps, [knots[j]]))
+        features.append(Numbers(ColumnSpec(name, "number"), centre, scale, feature.limit, gaps, [knots[j]]))
         order += [*range(at, at := at + len(knots[j])), *range(flag, flag := flag + len(gaps))]
     return _rebuilt(model, features, theta[:, order])
 
 
 def _rebuilt(model: Model, features: Sequence[Feature], first: Array) -> Model:
     network = model.network
-    same = [want.name for want in model.wants] == [feature.want.name for feature in features]
+    same = [spec.name for spec in model.specs] == [feature.spec.name for feature in features]
     return replace(
         model,
         network=Network.of([first, *network.thetas[1:]], network.activation, network.output),

@@ -29,7 +29,7 @@ class Graph:
         self.dtype = model.network.flat.dtype
         self.nodes: list[onnx.NodeProto] = []
         self.constants: list[onnx.TensorProto] = []
-        self._taken = {want.name for want in model.wants}
+        self._taken = {spec.name for spec in model.specs}
 
     def __call__(self, op: str, *arguments: str | Array, out: str = "", **attributes: Any) -> str:
         inputs = [self._constant(a) if isinstance(a, np.ndarray) else a for a in arguments]
@@ -63,7 +63,7 @@ def build(model: Model) -> onnx.ModelProto:
     probabilities = _probabilities(g, model, z)
     prediction, kind = _prediction(g, model, probabilities)
     forms = {"category": np.object_, "date": np.int64}
-    inputs = [_port(w.name, forms.get(w.kind, np.float64), w.width) for w in model.wants]
+    inputs = [_port(w.name, forms.get(w.kind, np.float64), w.width) for w in model.specs]
     outputs = [
         _port(prediction, kind, len(target.names) * target.multilabel),
         _port(probabilities, g.dtype, len(target.names)),
@@ -93,14 +93,14 @@ def _first_layer(g: Graph, model: Model, first: Array) -> str:
             selected.append(g("Gather", g.real(w), _codes(g, feature)))
         elif isinstance(feature, Dates):
             selected += _dates(g, feature, w)
-        elif isinstance(feature, Numbers) and not feature.want.width:
+        elif isinstance(feature, Numbers) and not feature.spec.width:
             scalars.append((feature, w))
         elif isinstance(feature, Numbers) and any(feature.knots):
-            z = _numbers(g, g("Transpose", feature.want.name), 0, [(feature, w)], z)
+            z = _numbers(g, g("Transpose", feature.spec.name), 0, [(feature, w)], z)
         elif isinstance(feature, Numbers):
-            z = _numbers(g, feature.want.name, 1, [(feature, w)], z)
+            z = _numbers(g, feature.spec.name, 1, [(feature, w)], z)
     if scalars:  # Stacked as features × rows, each step runs along whole columns.
-        columns = [g("Unsqueeze", feature.want.name, np.array([0])) for feature, _ in scalars]
+        columns = [g("Unsqueeze", feature.spec.name, np.array([0])) for feature, _ in scalars]
         z = _numbers(g, g("Concat", *columns, axis=0), 0, scalars, z)
     return g("Sum", *selected, z) if selected else z
 
@@ -151,18 +151,18 @@ def _codes(g: Graph, feature: Categories) -> str:
     common = [*(case(value) for value in feature.values[:RESPELT] for case in cases), *NO_NUMBER]
     texts = list(dict.fromkeys([*feature.values, *common, *(f" {text}" for text in common)]))
     selected = np.empty((len(texts), 1), np.int32)
-    feature.encode(convert(strings(texts), feature.want).array, np.empty(0), selected)
+    feature.encode(convert(strings(texts), feature.spec).array, np.empty(0), selected)
     codes = selected[:, 0].tolist()
     # ONNX Runtime turns Python's None into the text "None".
     known = {"None": MISSING} | {t: code for t, code in zip(texts, codes, strict=True) if code != UNSEEN}
     table = {"keys_strings": list(known), "values_int64s": list(known.values()), "default_int64": UNSEEN}
-    return g("LabelEncoder", feature.want.name, out="", domain="ai.onnx.ml", **table)
+    return g("LabelEncoder", feature.spec.name, out="", domain="ai.onnx.ml", **table)
 
 
 def _dates(g: Graph, feature: Dates, w: Array) -> list[str]:
     """The parts of the trend, of the day of the year and of the hour of the week. NaT is the lowest int64."""
     trend, month, day, weekday, hour, absent = np.split(w, np.cumsum([1, *PARTS]))
-    time, days = feature.want.name, np.arange(CYCLE_DAYS).astype("datetime64[D]")
+    time, days = feature.spec.name, np.arange(CYCLE_DAYS).astype("datetime64[D]")
     months = days.astype("datetime64[M]")
     calendar = (months.astype(np.int64) % 12 * 31 + (days - months).astype(np.int64)).astype(np.int16)
     missing = g("Equal", time, np.array(np.iinfo(np.int64).min))

@@ -14,13 +14,13 @@ from dask.task_spec import TaskRef
 
 from nncore.arrays.engine import Engine
 from nncore.arrays.graph import Graph
-from nncore.arrays.shelf import Shelf
+from nncore.arrays.spill import SpillStore
 from nncore.errors import UserError
+from nncore.evaluation.labelled import Source
 from nncore.interop.inputs import is_lazy
 from nncore.network.theta import Array
 from nncore.sources.sampling import SAMPLE_FILES, Survey, survey_pieces
 from nncore.sources.table import whole_table
-from nncore.stages.labelled import Source
 
 
 def _by_rows(x: Any) -> Any:
@@ -78,7 +78,7 @@ def source(make: Callable[..., pa.Table], x: Any, others: Sequence[Any], engine:
     for part in (x, *(_aligned(other, x) for other in others)):
         graph.tasks.update(part.__dask_graph__())
         columns.append([TaskRef(key) for key in flatten(part.__dask_keys__())])
-    piece = graph.shared(partial(_piece, make, engine.shelf()))
+    piece = graph.shared(partial(_piece, make, engine.spill()))
     pieces = [graph.call("piece", piece, *parts) for parts in zip(*columns, strict=True)]
     survey = graph.call("survey", _survey, *pieces[:: len(pieces) // SAMPLE_FILES + 1])
     results, handles = engine.run(graph, [survey], pieces)
@@ -105,9 +105,9 @@ def _lengths(x: Any) -> tuple[int, ...]:
     return tuple((x.compute_chunk_sizes() if np.isnan(x.shape[0]) else x).chunks[0])
 
 
-def _piece(make: Callable[..., pa.Table], shelf: Shelf, *parts: Any) -> Any:
+def _piece(make: Callable[..., pa.Table], spill: SpillStore, *parts: Any) -> Any:
     table = make(*parts)
-    return shelf.put(UserList([whole_table(table)]), table.nbytes)
+    return spill.put(UserList([whole_table(table)]), table.nbytes)
 
 
 def _survey(*bundles: Any) -> Survey:

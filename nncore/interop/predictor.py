@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from nncore.features.columns import Columns, Want
+from nncore.features.columns import Columns, ColumnSpec
 from nncore.interop import inputs
 from nncore.model import Model
 from nncore.network.propagation import forward, log_hypothesis
@@ -37,7 +37,7 @@ class Predictor:
     model: Model
     name: str = ""
     #: What the columns of a matrix are, if not those that the model wants.
-    layout: tuple[Want, ...] = ()
+    layout: tuple[ColumnSpec, ...] = ()
 
     @cached_property
     def classes(self) -> Array:
@@ -46,7 +46,7 @@ class Predictor:
 
     @property
     def columns(self) -> list[str]:
-        return [want.name for want in self.model.wants]
+        return [spec.name for spec in self.model.specs]
 
     @property
     def thetas(self) -> list[Array]:
@@ -85,7 +85,7 @@ class Predictor:
         return np.concatenate([self._part(answer, part) for part in inputs.parts(self.model, x)])
 
     def _part(self, answer: Answer, part: tuple[int, Any]) -> Array:
-        batches = inputs.columns(self.model, self.layout or self.model.wants, *part)
+        batches = inputs.columns(self.model, self.layout or self.model.specs, *part)
         return np.concatenate([answer(self, batch) for batch in batches])
 
     def _empty(self, width: int) -> Array:

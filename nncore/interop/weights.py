@@ -30,12 +30,12 @@ def weights_file(model: Model, suffix: str) -> bytes:
 
     encoder, file = model.encoder, io.BytesIO()
     inputs = {
-        want.name: [
+        spec.name: [
             [skip + part.start, skip + part.stop]
             for part, skip in zip(place, (1, 1 + encoder.dense_width), strict=True)
             if part.stop > part.start
         ]
-        for want, place in zip(model.wants, encoder.places, strict=True)
+        for spec, place in zip(model.specs, encoder.places, strict=True)
     }
     held: dict[str, Any] = {f"Theta{layer}": theta for layer, theta in enumerate(model.network.thetas, 1)}
     held |= {"note": NOTE, "description": json.dumps(model.describe() | {"inputs": inputs})}
@@ -110,7 +110,7 @@ def import_weights(
     """Bare Θ needs `features` and `classes`. An export names its own; others may be given if it is plain."""
     thetas, found = read_weights(Path(path))
     if found:
-        own = [want.name for want in found.wants]
+        own = [spec.name for spec in found.specs]
         features, classes = list(features or own), list(classes or found.target.names)
         if _plain(found) and (features, classes) != (own, found.target.names):
             found = None

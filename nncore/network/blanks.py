@@ -3,7 +3,7 @@
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
-from nncore.compiled import compiled, vectorised
+from nncore.kernels.compiler import compiled, vectorised
 from nncore.network.sparse import add_product
 from nncore.network.theta import Array, aligned_zeros
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from nncore.compiled import inlined, pasted, vectorised
-from nncore.network.lanes import load, store
+from nncore.kernels.compiler import always_inline, inlined, vectorised
+from nncore.kernels.simd import load, store
 from nncore.network.theta import Array
 
 LANES = 16
@@ -55,7 +55,7 @@ def product(out: Array, first: Array, a: Array, b: Array) -> None:
         _in_lanes(out, first, a, b, 16)
 
 
-@pasted
+@always_inline
 def _in_lanes(out: Array, first: Array, a: Array, b: Array, lanes: int) -> None:
     """Six rows at a time, summed in registers. The last row stands in for any beyond it."""
     width, last = np.uint64(b.shape[1]), len(a) - 1

@@ -7,10 +7,10 @@ from typing import TypeVar
 
 import numpy as np
 
-from nncore.compiled import compiled
+from nncore.kernels.compiler import compiled
+from nncore.kernels.simd import prefetch_columns
 from nncore.network import blanks, units
 from nncore.network.block import Block, Finish, as_it_is
-from nncore.network.lanes import prefetch_columns
 from nncore.network.product import NARROW_VALUES, STRIP, copy_columns, is_narrow, padded, product
 from nncore.network.sparse import add_product, add_transposed_product
 from nncore.network.theta import Array, Network, aligned_zeros

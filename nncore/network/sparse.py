@@ -6,8 +6,8 @@ from typing import Self
 
 import numpy as np
 
-from nncore.compiled import compiled, pasted, vectorised
-from nncore.network.lanes import load, prefetch, store
+from nncore.kernels.compiler import always_inline, compiled, vectorised
+from nncore.kernels.simd import load, prefetch, store
 from nncore.network.theta import Array
 
 #: Of a larger Θ⁽¹⁾, each column is asked for so many non-zeros before it is needed.
@@ -74,7 +74,7 @@ def add_product(z: Array, start: Array, index: Array, value: Array, w: Array) ->
     _gather(z, start, index, value, w, done, 1)
 
 
-@pasted
+@always_inline
 def _gather(z: Array, start: Array, index: Array, value: Array, w: Array, first: int, lanes: int) -> int:
     units = z.shape[1]
     end = units - (units - first) % lanes
@@ -98,7 +98,7 @@ def add_transposed_product(out: Array, start: Array, index: Array, value: Array,
     _scatter(out, start, index, value, delta, done, 1)
 
 
-@pasted
+@always_inline
 def _scatter(
     out: Array, start: Array, index: Array, value: Array, delta: Array, first: int, lanes: int
 ) -> int:

@@ -8,8 +8,8 @@ import numpy as np
 from numba import float32
 from numba.extending import overload
 
-from nncore.compiled import compiled, pasted, vectorised
-from nncore.network.lanes import as_exponent, at_least, at_most, exact_exp, load, store
+from nncore.kernels.compiler import always_inline, compiled, vectorised
+from nncore.kernels.simd import as_exponent, at_least, at_most, exact_exp, load, store
 from nncore.network.theta import Array
 
 # A Python float would widen float32 arithmetic to float64.
@@ -59,7 +59,7 @@ _by_precision(_decay, _decay32)
 _by_precision(_log1p, _log1p32)
 
 
-@pasted
+@always_inline
 def sigmoid(z: Any) -> Any:
     """g(z) = 1 / (1 + e⁻ᶻ), exact in both tails."""
     return ONE / (ONE + _decay(z))

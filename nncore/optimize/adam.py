@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from nncore.compiled import vectorised
+from nncore.kernels.compiler import vectorised
 from nncore.network.block import Block
 from nncore.network.cost import penalty
 from nncore.network.theta import Array, Network

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nncore.compiled import vectorised
+from nncore.kernels.compiler import vectorised
 from nncore.network.block import Block
 from nncore.network.theta import Array, Network
 from nncore.optimize import tail

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from nncore.compiled import compiled
+from nncore.kernels.compiler import compiled
 from nncore.network.block import Block
 from nncore.network.cost import loss_and_delta
 from nncore.network.propagation import accumulate, backward, forward

@@ -7,7 +7,7 @@ import numpy as np
 # np.linalg.eigh would widen float32, and take twice as long. SciPy's takes 0.1 s to import.
 from numpy.linalg._umath_linalg import eigh_lo, eigvalsh_lo
 
-from nncore.compiled import compiled
+from nncore.kernels.compiler import compiled
 from nncore.network.block import Block
 from nncore.network.cost import loss_and_delta
 from nncore.network.propagation import backward, forward

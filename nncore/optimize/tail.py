@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from nncore.compiled import vectorised
-from nncore.network.lanes import load, prefetch, store
+from nncore.kernels.compiler import vectorised
+from nncore.kernels.simd import load, prefetch, store
 from nncore.network.sparse import AHEAD
 from nncore.network.theta import Array
 

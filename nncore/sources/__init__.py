@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import pyarrow as pa
 
-from nncore.features.columns import Want
+from nncore.features.columns import ColumnSpec
 from nncore.sources.cells import BadCell
 from nncore.sources.files import File, Incomplete, find, fingerprint, refresh, stat
 from nncore.sources.formats import whole_file
@@ -43,8 +43,8 @@ def pieces(file: File, reading: Reading) -> list[Piece]:
 
 def survey(files: Sequence[File], reading: Reading, named: Sequence[str] = ()) -> Survey:
     """The columns of these files. Names that the user gave, such as the label, help to tell a header."""
-    wants = [Want(name, "raw") for name in named if name]
-    return survey_pieces([whole_file(file, reading).expecting(wants) for file in files])
+    specs = [ColumnSpec(name, "raw") for name in named if name]
+    return survey_pieces([whole_file(file, reading).expecting(specs) for file in files])
 
 
 def table_pieces(table: pa.Table) -> list[Piece]:

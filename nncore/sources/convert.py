@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from nncore.features.buffers import from_numpy, strings, to_numpy, valid
-from nncore.features.columns import Want
+from nncore.features.columns import ColumnSpec
 from nncore.features.values import positional, whole_numbers
 from nncore.sources import spelling
 from nncore.sources.cells import (
@@ -29,17 +29,17 @@ SPARSE = pa.struct({"index": pa.list_(pa.int32()), "value": pa.list_(pa.float64(
 _PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 
 
-def convert(array: pa.Array, want: Want) -> Converted:
+def convert(array: pa.Array, spec: ColumnSpec) -> Converted:
     """The array in the form that `Kind` describes."""
-    if want.kind == "raw":
+    if spec.kind == "raw":
         return Converted(array)
     array = plain(array)
-    if pa.types.is_dictionary(array.type) and want.kind != "category":
+    if pa.types.is_dictionary(array.type) and spec.kind != "category":
         array = plain(array.dictionary_decode())
     try:
-        return _FORMS[want.kind](array, want)
+        return _FORMS[spec.kind](array, spec)
     except (pa.ArrowNotImplementedError, pa.ArrowTypeError, pa.ArrowInvalid):
-        raise _misfit(array, want) from None
+        raise _misfit(array, spec) from None
 
 
 def plain(array: pa.Array) -> pa.Array:
@@ -64,21 +64,21 @@ def is_date(type: pa.DataType) -> bool:
     return bool(pa.types.is_timestamp(type) or pa.types.is_date(type))
 
 
-def _misfit(array: pa.Array, want: Want) -> Unreadable:
+def _misfit(array: pa.Array, spec: ColumnSpec) -> Unreadable:
     return Unreadable(
-        f"it holds {array.type}, which cannot be read as {want.kind}. "
+        f"it holds {array.type}, which cannot be read as {spec.kind}. "
         "Mend the file, or train with another role for the column."
     )
 
 
-def _number(array: pa.Array, want: Want) -> Converted:
+def _number(array: pa.Array, spec: ColumnSpec) -> Converted:
     type, bad, reason = array.type, None, ""
     if pa.types.is_integer(type):
         return Converted(array)
     if pa.types.is_boolean(type):
         return Converted(array.cast(pa.uint8()))
     if is_text(type):
-        array, bad, reason = spelling.numbers(array, want.spelling)
+        array, bad, reason = spelling.numbers(array, spec.spelling)
     elif pa.types.is_time(type) or pa.types.is_duration(type):
         ticks = array.view(pa.int32() if type.bit_width == 32 else pa.int64()).cast(pa.float64(), safe=False)
         array = pc.divide(ticks, from_numpy(np.array([_PER_SECOND[type.unit]], np.float64))[0])
@@ -98,7 +98,7 @@ def _spelt(array: pa.Array) -> pa.Array:
     if is_text(array.type):
         return array
     if pa.types.is_timestamp(array.type):
-        texts = _date(array, Want("", "date")).array.cast(pa.string())
+        texts = _date(array, ColumnSpec("", "date")).array.cast(pa.string())
         return pc.replace_substring_regex(texts, r"( 00:00:00)?\.0+$", "")
     texts = array.cast(pa.string())
     if pa.types.is_decimal(array.type) or pa.types.is_floating(array.type):
@@ -106,7 +106,7 @@ def _spelt(array: pa.Array) -> pa.Array:
     return texts
 
 
-def _id(array: pa.Array, want: Want) -> Converted:
+def _id(array: pa.Array, spec: ColumnSpec) -> Converted:
     type = array.type
     if type == pa.binary(16):
         texts = strings([str(UUID(bytes=value)) for value in array.drop_null().to_pylist()])
@@ -118,7 +118,7 @@ def _id(array: pa.Array, want: Want) -> Converted:
     return Converted(_spelt(array).cast(pa.large_string()))
 
 
-def _category(array: pa.Array, want: Want) -> Converted:
+def _category(array: pa.Array, spec: ColumnSpec) -> Converted:
     if pa.types.is_dictionary(array.type) and len(array.dictionary) > max(len(array), 1024):
         array = array.dictionary_decode()
     if not pa.types.is_dictionary(array.type):
@@ -128,8 +128,8 @@ def _category(array: pa.Array, want: Want) -> Converted:
     else:
         texts, codes = _spelt(plain(array.dictionary)).cast(pa.string()), array.indices.cast(pa.int32())
     few = len(texts) <= 256 and texts.nbytes <= 2**14 and not texts.null_count
-    if not (few and _are_names(frozenset(texts.to_pylist()), want.spelling)):
-        names = spelling.names(texts, want.spelling)
+    if not (few and _are_names(frozenset(texts.to_pylist()), spec.spelling)):
+        names = spelling.names(texts, spec.spelling)
         if names.null_count or not names.equals(texts):
             distinct = names.dictionary_encode()
             codes, texts = distinct.indices.take(codes), distinct.dictionary
@@ -143,13 +143,13 @@ def _are_names(values: frozenset[str], spelt: str) -> bool:
     return bool(spelling.names(texts, spelt).equals(texts))
 
 
-def _text(array: pa.Array, want: Want) -> Converted:
+def _text(array: pa.Array, spec: ColumnSpec) -> Converted:
     return Converted(_spelt(array))
 
 
-def _date(array: pa.Array, want: Want) -> Converted:
+def _date(array: pa.Array, spec: ColumnSpec) -> Converted:
     if not is_date(array.type):
-        return spelling.dates(_spelt(array), want.spelling)
+        return spelling.dates(_spelt(array), spec.spelling)
     return Converted(pc.cast(array, spelling.MOMENT, safe=False))
 
 
@@ -166,35 +166,35 @@ def _owners(lists: pa.Array, bad: Mask) -> Mask:
     return np.bincount(np.repeat(np.arange(len(lists)), lengths(lists))[bad], minlength=len(lists)) > 0
 
 
-def _vector(array: pa.Array, want: Want) -> Converted:
+def _vector(array: pa.Array, spec: ColumnSpec) -> Converted:
     if array.null_count == len(array):
-        return Converted(pa.nulls(len(array), pa.list_(pa.float32(), want.width)))
+        return Converted(pa.nulls(len(array), pa.list_(pa.float32(), spec.width)))
     lists = _lists(without(array, matches(array, r"\s*")) if is_text(array.type) else array)
-    items, bad_items, _ = _number(plain(lists.flatten()), want._replace(spelling="."))
+    items, bad_items, _ = _number(plain(lists.flatten()), spec._replace(spelling="."))
     given, sizes = valid(lists), lengths(lists)
-    good = given & (sizes == want.width)
+    good = given & (sizes == spec.width)
     if bad_items is not None:
         good &= ~_owners(lists, bad_items)
     if good.all():
-        return Converted(pa.FixedSizeListArray.from_arrays(items, want.width))
-    vectors = pa.FixedSizeListArray.from_arrays(items.filter(from_numpy(np.repeat(good, sizes))), want.width)
-    return Converted(spread(vectors, good), given & ~good, f"is not a list of {want.width:,} finite numbers")
+        return Converted(pa.FixedSizeListArray.from_arrays(items, spec.width))
+    vectors = pa.FixedSizeListArray.from_arrays(items.filter(from_numpy(np.repeat(good, sizes))), spec.width)
+    return Converted(spread(vectors, good), given & ~good, f"is not a list of {spec.width:,} finite numbers")
 
 
-def _labels(array: pa.Array, want: Want) -> Converted:
+def _labels(array: pa.Array, spec: ColumnSpec) -> Converted:
     lists = _lists(array)
     items = lists.flatten() if is_list(array.type) else pc.utf8_trim(lists.flatten(), "\"'")
-    items = _category(plain(items), want).array
+    items = _category(plain(items), spec).array
     ends = np.concatenate([[0], np.cumsum(lengths(lists))])
     offsets = np.concatenate([[0], np.cumsum(valid(items))])[ends].astype(np.int32)
     return Converted(pa.ListArray.from_arrays(from_numpy(offsets), items.drop_null(), mask=lists.is_null()))
 
 
-def _sparse(array: pa.Array, want: Want) -> Converted:
+def _sparse(array: pa.Array, spec: ColumnSpec) -> Converted:
     if pa.types.is_null(array.type):
         return Converted(pa.nulls(len(array), SPARSE))
     if not is_sparse(array.type):
-        raise _misfit(array, want)
+        raise _misfit(array, spec)
     indices, values = array.flatten()
     bad = lengths(indices) != lengths(values)
     for lists, wrong in (

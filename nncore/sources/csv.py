@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from nncore.errors import UserError
-from nncore.features.columns import Want
+from nncore.features.columns import ColumnSpec
 from nncore.sources.cells import BadCell, spread, whole
 from nncore.sources.convert import CATEGORY
 from nncore.sources.dialect import Layout, is_typed
@@ -46,9 +46,9 @@ class CsvPiece(TextPiece):
     def schema(self) -> pa.Schema:
         return pa.schema([(name, pa.string()) for name in self.places][: self.layout.shown])
 
-    def expecting(self, wants: Sequence[Want]) -> Piece:
+    def expecting(self, specs: Sequence[ColumnSpec]) -> Piece:
         layout, cells = self.layout, Names(self.layout.first)
-        own = [want.name for want in wants if want.name not in dict(self.file.partitions)]
+        own = [spec.name for spec in specs if spec.name not in dict(self.file.partitions)]
         numbered = [int(match[1]) for name in own if (match := re.fullmatch(r"column_(\d+)", name))]
         layout = layout._replace(shown=max([layout.shown, *numbered]))
         if self.reading.header == "auto":
@@ -97,9 +97,9 @@ class CsvPiece(TextPiece):
         data, first_row = self.syntax.standard(data), self.row_number(first_row)
         if not rows:
             return Chunk(first_row, 0, {})
-        commas = [wants[0].spelling == "," for wants in asked.values() if wants[0].kind == "number"]
+        commas = [specs[0].spelling == "," for specs in asked.values() if specs[0].kind == "number"]
         mark = "," if 2 * sum(commas) > len(commas) else "."
-        types = {self.places[name]: _quickest(wants, mark) for name, wants in asked.items()}
+        types = {self.places[name]: _quickest(specs, mark) for name, specs in asked.items()}
         # The fields that separators at the end of each line make must be empty.
         types |= dict.fromkeys(range(len(self.places), self.layout.fields), pa.null())
         with suppress(pa.ArrowInvalid):
@@ -145,8 +145,8 @@ class CsvPiece(TextPiece):
         return b"" in cells and bool(re.fullmatch(rb"(?i)(grand )?(totals?|sum):?", words))
 
 
-def _quickest(wants: Sequence[Want], mark: str) -> pa.DataType:
+def _quickest(specs: Sequence[ColumnSpec], mark: str) -> pa.DataType:
     """The type in which Arrow can parse a column for all its wants."""
-    if all(want.kind == "number" and (want.spelling or ".") == mark for want in wants):
+    if all(spec.kind == "number" and (spec.spelling or ".") == mark for spec in specs):
         return pa.float64()
-    return CATEGORY if all(want.kind == "category" for want in wants) else pa.string()
+    return CATEGORY if all(spec.kind == "category" for spec in specs) else pa.string()

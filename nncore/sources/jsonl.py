@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.json as arrow_json
 
 from nncore.features.buffers import strings, to_numpy
-from nncore.features.columns import Want
+from nncore.features.columns import ColumnSpec
 from nncore.sources.cells import BadCell, spread, whole
 from nncore.sources.piece import Asked, Chunk, Names, Piece
 from nncore.sources.text import TextPiece, lines
@@ -32,13 +32,13 @@ class JsonPiece(TextPiece):
     def split(self) -> Sequence[Piece]:
         return TextPiece.split(replace(self, keys=self.schema()))
 
-    def expecting(self, wants: Sequence[Want]) -> Piece:
+    def expecting(self, specs: Sequence[ColumnSpec]) -> Piece:
         """Writers leave out the keys of missing values, so a whole file may lack one. It cannot lack most."""
         own = self.schema()
         names = Names([*own.names, *dict(self.file.partitions)])
-        features = [want for want in wants if want.kind not in ("raw", "id")]
-        present = sum(names.match(want.name) is not None for want in features)
-        absent = {want.name: pa.string() for want in features if names.match(want.name) is None}
+        features = [spec for spec in specs if spec.kind not in ("raw", "id")]
+        present = sum(names.match(spec.name) is not None for spec in features)
+        absent = {spec.name: pa.string() for spec in features if names.match(spec.name) is None}
         return replace(self, keys=pa.schema([*own, *absent.items()]) if present >= len(absent) else own)
 
     def parse(self, data: bytes, first_row: int, rows: int, asked: Asked) -> Chunk:

@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from nncore.compiled import compiled, inlined
 from nncore.errors import MAX_FEATURES, UserError
 from nncore.features.buffers import from_numpy
+from nncore.kernels.compiler import compiled, inlined
 from nncore.sources.cells import BadCell, spread
 from nncore.sources.convert import SPARSE
 from nncore.sources.piece import Asked, Chunk

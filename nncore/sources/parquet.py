@@ -101,8 +101,8 @@ class ParquetPiece(Piece):
         # Only large groups are worth a look each, and a dictionary cuts a batch at each group's end.
         large = largest.num_rows >= LARGE_GROUP_ROWS
         coded, finite = [], set()
-        for name, wants in asked.items() if large else ():
-            type, kinds = schema.field(name).type, {want.kind for want in wants}
+        for name, specs in asked.items() if large else ():
+            type, kinds = schema.field(name).type, {spec.kind for spec in specs}
             parts = (group.column(leaves[name][0]) for group in groups)
             if is_text(type) and kinds == {"category"} and all(map(_is_coded, parts)):
                 coded.append(name)

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from nncore.errors import UserError, nearest
 from nncore.features.buffers import strings
-from nncore.features.columns import Want
+from nncore.features.columns import ColumnSpec
 from nncore.sources.cells import BadCell, Unreadable
 from nncore.sources.convert import convert
 from nncore.sources.files import File
@@ -30,7 +30,7 @@ class Batch:
     #: Counted from 0 over the file's data rows.
     first_row: int
     rows: int
-    columns: dict[Want, pa.Array]
+    columns: dict[ColumnSpec, pa.Array]
     #: In the order of their rows, which count from the start of the batch.
     bad: list[BadCell]
 
@@ -56,7 +56,7 @@ class Chunk(NamedTuple):
     finite: Container[str] = ()
 
 
-Asked = Mapping[str, Sequence[Want]]
+Asked = Mapping[str, Sequence[ColumnSpec]]
 """The wants of each column, under the name that the file gives it."""
 
 
@@ -86,7 +86,7 @@ class Piece(ABC):
     def split(self) -> Sequence["Piece"]:
         """Cut a piece that is a whole file into pieces for parallel work."""
 
-    def expecting(self, wants: Sequence[Want]) -> "Piece":
+    def expecting(self, specs: Sequence[ColumnSpec]) -> "Piece":
         """The piece, with what the file leaves open settled by the names that are wanted."""
         return self
 
@@ -94,55 +94,55 @@ class Piece(ABC):
         """The decimal mark that the start of the file shows for a column."""
         return ""
 
-    def read(self, wants: Sequence[Want]) -> Iterator[Batch]:
+    def read(self, specs: Sequence[ColumnSpec]) -> Iterator[Batch]:
         """Stream the rows, with each column in the forms that are wanted."""
-        piece = self.expecting(wants)
+        piece = self.expecting(specs)
         own = dict.fromkeys(piece.schema().names)
         partitions = {key: text for key, text in self.file.partitions if key not in own}
         names = Names([*own, *partitions])
         plan = [
-            (want, name, piece._spelt(want, name or ""))
-            for want in wants
-            for name in [names.match(want.name)]
+            (spec, name, piece._spelt(spec, name or ""))
+            for spec in specs
+            for name in [names.match(spec.name)]
         ]
-        asked: dict[str, list[Want]] = {}
+        asked: dict[str, list[ColumnSpec]] = {}
         for _, name, spelt in plan:
             if name is not None and name in own:
                 asked.setdefault(name, []).append(spelt)
         for chunk in chain.from_iterable(map(_limited, piece.chunks(asked))):
             columns, bad = {}, list(chunk.bad)
-            for want, name, spelt in plan:
-                if name is None and not want.optional:
+            for spec, name, spelt in plan:
+                if name is None and not spec.optional:
                     raise UserError(
-                        f"{self.file.url} has no column {want.name!r}. {nearest(want.name, names.all)}"
+                        f"{self.file.url} has no column {spec.name!r}. {nearest(spec.name, names.all)}"
                     )
                 if name is None:
-                    columns[want] = self._converted(pa.nulls(chunk.rows), spelt, bad)
+                    columns[spec] = self._converted(pa.nulls(chunk.rows), spelt, bad)
                 elif name in partitions:
-                    columns[want] = self._converted(_constant(partitions[name], chunk.rows), spelt, bad)
-                elif name in chunk.finite and want.kind == "number":
-                    columns[want] = chunk.columns[name]
+                    columns[spec] = self._converted(_constant(partitions[name], chunk.rows), spelt, bad)
+                elif name in chunk.finite and spec.kind == "number":
+                    columns[spec] = chunk.columns[name]
                 else:
-                    columns[want] = self._converted(chunk.columns[name], spelt, bad)
+                    columns[spec] = self._converted(chunk.columns[name], spelt, bad)
             yield Batch(self.file, chunk.first_row, chunk.rows, columns, sorted(set(bad)))
 
-    def _spelt(self, want: Want, column: str) -> Want:
+    def _spelt(self, spec: ColumnSpec, column: str) -> ColumnSpec:
         """The want with the spelling that holds: the setting, else the file's, else the training data's."""
-        if want.kind == "date":
-            return want._replace(spelling=self.reading.date_format or want.spelling)
-        if want.kind == "number" or want.spelling in MARKS:
-            marks = (self.reading.decimal, self.mark(column), want.spelling)
-            return want._replace(spelling=next((mark for mark in marks if mark in MARKS), marks[1]))
-        return want
+        if spec.kind == "date":
+            return spec._replace(spelling=self.reading.date_format or spec.spelling)
+        if spec.kind == "number" or spec.spelling in MARKS:
+            marks = (self.reading.decimal, self.mark(column), spec.spelling)
+            return spec._replace(spelling=next((mark for mark in marks if mark in MARKS), marks[1]))
+        return spec
 
-    def _converted(self, array: pa.Array, want: Want, bad: list[BadCell]) -> pa.Array:
+    def _converted(self, array: pa.Array, spec: ColumnSpec, bad: list[BadCell]) -> pa.Array:
         try:
-            converted, wrong, reason = convert(array, want)
+            converted, wrong, reason = convert(array, spec)
         except Unreadable as error:
-            raise UserError(f"{self.file.url}, column {want.name!r}: {error}") from None
+            raise UserError(f"{self.file.url}, column {spec.name!r}: {error}") from None
         if wrong is not None:
             rows = np.flatnonzero(wrong).tolist()
-            bad += [BadCell(row, want.name, str(array[row].as_py())[:200], reason) for row in rows]
+            bad += [BadCell(row, spec.name, str(array[row].as_py())[:200], reason) for row in rows]
         return converted
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from nncore.features.buffers import from_numpy
-from nncore.features.columns import Want
+from nncore.features.columns import ColumnSpec
 from nncore.sources import kinds, spelling
 from nncore.sources.cells import is_list, is_text, matches
 from nncore.sources.convert import is_date, is_number, plain
@@ -103,7 +103,7 @@ def _samples(holders: dict[str, list[tuple[Piece, pa.Field]]]) -> dict[str, list
     samples: dict[str, list[pa.Array]] = defaultdict(list)
     most = min(20_000, max(100, SAMPLE_CELLS // max(1, len(holders) * len(plan))))
     for piece, names in plan.values():
-        for chunk in islice(piece.chunks({own: [Want(own, "text")] for own in names}), SAMPLE_CHUNKS):
+        for chunk in islice(piece.chunks({own: [ColumnSpec(own, "text")] for own in names}), SAMPLE_CHUNKS):
             for own, name in list(names.items()) if chunk.rows else []:
                 values = _thinned(plain(chunk.columns[own]).drop_null(), most)
                 values = values.dictionary_decode() if pa.types.is_dictionary(values.type) else values

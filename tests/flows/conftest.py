@@ -48,7 +48,7 @@ def repository():
 @pytest.fixture
 def cli(capfd, monkeypatch, tmp_path):
     """Run the command in this process, in an empty folder."""
-    from thetapipe.cli import main
+    from thetapipe.command.cli import main
 
     monkeypatch.chdir(tmp_path)
     before = signal.getsignal(signal.SIGTERM)

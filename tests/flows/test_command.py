@@ -12,7 +12,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from nncore.spec import Evaluate, Gate, Reading, Score, Train
-from thetapipe import api, jobs, load_pipeline
+from thetapipe import jobs, load_pipeline
+from thetapipe.serving import api
 
 TRAIN = "train rows.csv --label churn --id customer --model m"
 
@@ -208,7 +209,7 @@ def test_check_fails_when_it_finds_problems(cli, customers):
 
 
 def test_the_schema_and_completion_are_offered(cli):
-    from thetapipe.cli import app
+    from thetapipe.command.cli import app
 
     assert '"lambda"' in cli("schema").out
     assert "--early-stopping" in app.generate_completion(shell="bash")

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from thetapipe import load_pipeline
-from thetapipe.cli import app
+from thetapipe.command.cli import app
 
 
 def blocks(page):

@@ -55,7 +55,7 @@ def test_after_a_rejection_the_champion_scores_and_the_run_says_so(served, job, 
 
 
 def test_a_passing_fault_is_retried_and_a_mistake_is_not(served, job, monkeypatch):
-    from thetapipe import tasks
+    from thetapipe.serving import tasks
 
     monkeypatch.setattr(tasks, "RETRY_DELAYS", [0.1, 0.1])
     attempts = []

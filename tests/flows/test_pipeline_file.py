@@ -10,8 +10,8 @@ from nncore.errors import MAX_PIPELINE_BYTES, UserError, without_credentials
 from nncore.sources import find
 from nncore.spec import Pipeline
 from thetapipe import load_pipeline
-from thetapipe.schedules import timetable
-from thetapipe.starter import json_schema
+from thetapipe.command.starter import json_schema
+from thetapipe.serving.schedules import timetable
 
 
 @pytest.fixture

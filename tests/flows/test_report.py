@@ -7,8 +7,8 @@ from pathlib import Path
 from hypothesis import given
 from hypothesis import strategies as st
 
-from thetapipe import report
-from thetapipe.markdown import as_page, table
+from thetapipe.reports import report
+from thetapipe.reports.markdown import as_page, table
 
 HOSTILE = ("<img src=x>", "a|b", "[red]", "=1+1", "$\\frac{$", "流失")
 

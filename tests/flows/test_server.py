@@ -39,7 +39,7 @@ def test_the_server_is_closed_to_all_but_its_owner(served):
     assert served.password not in served.log.read_text()
     assert served.api.get("/admin/settings").json()["server"]["analytics_enabled"] is False
     serve = psutil.Process(served.process.pid)
-    (server,) = [child for child in serve.children() if "thetapipe.server" in child.cmdline()]
+    (server,) = [child for child in serve.children() if "thetapipe.serving.server" in child.cmdline()]
     sockets = [*serve.net_connections(), *server.net_connections()]
     assert {each.laddr.ip for each in sockets if each.status == "LISTEN"} == {"127.0.0.1"}
 
@@ -103,7 +103,7 @@ def test_prefect_deploy_takes_the_example(served, repository, tmp_path):
 
 
 def test_a_url_with_credentials_is_never_deployed():
-    from thetapipe.deployments import deployments
+    from thetapipe.serving.deployments import deployments
 
     with pytest.raises(UserError, match="password or a signed query") as error:
         deployments(Pipeline(name="a", model="m", train={"data": "ftp://ann:hunter2@127.0.0.1/rows.csv"}))

@@ -20,9 +20,9 @@ from sklearn.utils import estimator_checks
 import nncore
 from nncore import NetworkClassifier
 from nncore.errors import UserError
+from nncore.run import Run
+from nncore.scoring.score import score
 from nncore.spec import Pipeline
-from nncore.stages.run import Run
-from nncore.stages.score import score
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 EQUIVALENCE = [f"check_sample_weight_equivalence_on_{form}_data" for form in ("dense", "sparse")]

@@ -13,9 +13,9 @@ from nncore.errors import UserError
 from nncore.interop import onnx_graph
 from nncore.interop.export import export
 from nncore.interop.weights import import_weights
+from nncore.run import Run
 from nncore.spec import Pipeline
-from nncore.stages.run import Run
-from nncore.stages.train import train
+from nncore.training.train import train
 
 
 def raw(column, port):
@@ -39,7 +39,7 @@ def assert_onnx_matches(registry, frame, folder):
 
 
 def test_large_numbers_and_first_unseen_and_null_categories(churn, customers, tmp_path):
-    first = next(f for f in nncore.load(churn).model.encoder.features if f.want.name == "plan").values[0]
+    first = next(f for f in nncore.load(churn).model.encoder.features if f.spec.name == "plan").values[0]
     plans = [first, "Platinum", None, "", "GOLD", " Gold", "?"]
     frame = customers[0].iloc[[0] * 21].assign(large=1e9 + np.arange(21) % 3, plan=np.repeat(plans, 3))
     probabilities = assert_onnx_matches(churn, frame, tmp_path)

@@ -16,9 +16,9 @@ import nncore
 from nncore.errors import UserError
 from nncore.interop.predictor import Predictor
 from nncore.model import Model
+from nncore.run import Run
 from nncore.spec import Pipeline
-from nncore.stages.run import Run
-from nncore.stages.train import train
+from nncore.training.train import train
 
 THETAS = [np.random.default_rng(0).normal(size=shape) for shape in [(5, 5), (3, 6)]]
 TABLES = {

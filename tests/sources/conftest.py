@@ -7,7 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from nncore import sources
-from nncore.features.columns import Want
+from nncore.features.columns import ColumnSpec
 from nncore.spec import Reading
 
 
@@ -19,23 +19,23 @@ class Result(NamedTuple):
     batches: list
 
 
-def _read(path, *wants, **settings):
+def _read(path, *specs, **settings):
     """Every column as the survey finds it, or else the given wants."""
     reading, files = Reading(**settings), sources.find([str(path)])
-    found = sources.survey(files, reading, [want.name for want in wants]).columns
-    wants = wants or [Want(name, c.kind, c.width, c.optional, c.spelling) for name, c in found.items()]
+    found = sources.survey(files, reading, [spec.name for spec in specs]).columns
+    specs = specs or [ColumnSpec(name, c.kind, c.width, c.optional, c.spelling) for name, c in found.items()]
     batches = []
     for file in files:
         rows = 0
         for piece in sources.pieces(file, reading):
-            for batch in piece.read(wants):
+            for batch in piece.read(specs):
                 assert batch.first_row == rows
                 rows += batch.rows
                 for array in batch.columns.values():
                     array.validate(full=True)
                     assert len(array) == batch.rows
                 batches.append(batch)
-    values = {w.name: [value for batch in batches for value in batch.columns[w].to_pylist()] for w in wants}
+    values = {w.name: [value for batch in batches for value in batch.columns[w].to_pylist()] for w in specs}
     bad = [(batch.first_row + c.row, c.column, c.value) for batch in batches for c in batch.bad]
     return Result(found, values, bad, batches)
 

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from nncore import sources
 from nncore.errors import UserError
-from nncore.features.columns import Want
+from nncore.features.columns import ColumnSpec
 from nncore.sources import text
 from nncore.spec import Reading
 
@@ -101,7 +101,7 @@ def test_the_rows_are_the_same_at_every_block_size(read, tmp_path_factory, cells
         writer = csv.writer(file, lineterminator=ending, quoting=csv.QUOTE_NONNUMERIC)
         writer.writerows([("n", "note"), *enumerate(cells)])
     with small_blocks(block):
-        result = read(path, Want("n", "number"), Want("note", "raw"))
+        result = read(path, ColumnSpec("n", "number"), ColumnSpec("note", "raw"))
     assert (result.values, result.bad) == ({"n": list(range(len(cells))), "note": cells}, [])
 
 
@@ -109,7 +109,7 @@ def test_the_rows_are_the_same_at_every_block_size(read, tmp_path_factory, cells
 def test_a_stray_quote_is_text(read, write, block):
     path = write('n,size\n1,5" disk\n2,"two\nlines"\n3,3" or 4"x\n4,"a ""b"""\n5,8"\n')
     with small_blocks(block):
-        values = read(path, Want("size", "raw")).values
+        values = read(path, ColumnSpec("size", "raw")).values
     assert values["size"] == ['5" disk', "two\nlines", '3" or 4"x', 'a "b"', '8"']
 
 
@@ -121,7 +121,7 @@ def test_an_open_quote_does_not_swallow_rows(read, write, later):
 
 def test_quotes_may_be_escaped_with_a_backslash(read, write):
     path = write('n,note\n1,"say \\"a, b\\" now"\n2,"c"\n')
-    assert read(path, Want("note", "raw")).values["note"] == ['say "a, b" now', "c"]
+    assert read(path, ColumnSpec("note", "raw")).values["note"] == ['say "a, b" now', "c"]
 
 
 @pytest.mark.parametrize("block", [9, 1000])
@@ -158,14 +158,14 @@ def test_a_few_bad_cells_do_not_change_the_kind(read, write):
 def test_ids_come_out_as_they_went_in(read, write):
     ids = ["007", "7", "9007199254740993", "NA", " a ", ""]
     path = write("id,x\n" + "".join(f"{id},1\n" for id in ids))
-    assert read(path, Want("id", "raw")).values["id"] == ids
+    assert read(path, ColumnSpec("id", "raw")).values["id"] == ids
 
 
 def test_columns_are_matched_by_name(read, write):
     path = write("extra, F1 ,f0\n9,2,1\n")
-    assert read(path, Want("f0", "number"), Want("f1", "number")).values == {"f0": [1], "f1": [2]}
+    assert read(path, ColumnSpec("f0", "number"), ColumnSpec("f1", "number")).values == {"f0": [1], "f1": [2]}
     with pytest.raises(UserError, match=r"data\.csv has no column 'extras'\. Did you mean 'extra'"):
-        read(path, Want("extras", "number"))
+        read(path, ColumnSpec("extras", "number"))
 
 
 def test_files_without_rows_add_none(read, write):
@@ -203,8 +203,8 @@ def test_the_names_of_columns(read, write, content, names):
 def test_wanted_names_settle_a_doubtful_header(read, write, block):
     with small_blocks(block):
         words, years = write("red,yes\nblue,no\n"), write("2025,2026\n1,2\n3,4\n5,6\n", "years.csv")
-        assert read(words, Want("column_2", "category")).values == {"column_2": ["yes", "no"]}
-        assert read(years, Want("2026", "number")).values == {"2026": [2, 4, 6]}
+        assert read(words, ColumnSpec("column_2", "category")).values == {"column_2": ["yes", "no"]}
+        assert read(years, ColumnSpec("2026", "number")).values == {"2026": [2, 4, 6]}
         assert read(years, header="yes").values == {"2025": [1, 3, 5], "2026": [2, 4, 6]}
 
 
@@ -256,7 +256,7 @@ def test_an_ambiguous_date_is_not_guessed(read, write):
     with pytest.raises(UserError, match=r"column 'x': '01/02/2027' .* reading\.date_format"):
         read(path)
     assert read(path, date_format="%m/%d/%Y").values["x"][0] == datetime(2027, 1, 2)
-    assert read(path, Want("x", "date", spelling="%d/%m/%Y")).values["x"][0] == datetime(2027, 2, 1)
+    assert read(path, ColumnSpec("x", "date", spelling="%d/%m/%Y")).values["x"][0] == datetime(2027, 2, 1)
 
 
 @pytest.mark.parametrize(("cell", "point", "comma"), [("1,234", 1234, 1.234), ("1.234", 1.234, 1234)])
@@ -265,12 +265,12 @@ def test_an_ambiguous_number_is_not_guessed(read, write, cell, point, comma):
     with pytest.raises(UserError, match=rf"column 'x': '{cell}' .* reading\.decimal"):
         read(path)
     assert read(path, decimal=".").values["x"] == [point, 5]
-    assert read(path, Want("x", "number", spelling=",")).values["x"] == [comma, 5]
+    assert read(path, ColumnSpec("x", "number", spelling=",")).values["x"] == [comma, 5]
 
 
 def test_a_file_that_shows_its_decimal_mark_overrules_the_training_data(read, write):
     path = write("x;y\n1.234;0,5\n")
-    assert read(path, Want("x", "number", spelling=".")).values["x"] == [1234]
+    assert read(path, ColumnSpec("x", "number", spelling=".")).values["x"] == [1234]
 
 
 def test_a_column_is_followed_until_it_shows_its_kind(read, write):
@@ -293,7 +293,7 @@ def test_a_file_that_changes_under_its_pieces_is_not_misread(write):
         last = sources.pieces(file, Reading())[-1]
     write("x\n" + "1000\n" * 20)
     with pytest.raises(sources.Incomplete):
-        list(last.read([Want("x", "number")]))
+        list(last.read([ColumnSpec("x", "number")]))
 
 
 def numbered(notes, separator=","):
@@ -304,7 +304,7 @@ def numbered(notes, separator=","):
 def test_a_few_apostrophes_do_not_make_a_quote(read, write, filler):
     notes = [filler] * 100
     notes[3], notes[40], notes[60] = "'Heroes'", "'90s", "rockin'"
-    assert read(write(numbered(notes)), Want("note", "raw")).values["note"] == notes
+    assert read(write(numbered(notes)), ColumnSpec("note", "raw")).values["note"] == notes
 
 
 @pytest.mark.parametrize("separator", ["\t", ","])
@@ -312,31 +312,31 @@ def test_a_few_apostrophes_do_not_make_a_quote(read, write, filler):
 def test_two_stray_quotes_never_swallow_rows_silently(read, write, separator, start):
     notes = ["some words"] * (start + 60)
     notes[start], notes[start + 50] = '"see you', 'she told me"'
-    path, want = write(numbered(notes, separator)), Want("note", "raw")
+    path, spec = write(numbered(notes, separator)), ColumnSpec("note", "raw")
     with pytest.raises(UserError, match=rf"row {start + 1}: .* 51 lines .* reading\.quote"):
-        read(path, want)
-    assert read(path, want, quote="none").values["note"] == notes
-    assert len(read(path, want, quote='"').values["note"]) == len(notes) - 50
+        read(path, spec)
+    assert read(path, spec, quote="none").values["note"] == notes
+    assert len(read(path, spec, quote='"').values["note"]) == len(notes) - 50
 
 
 @pytest.mark.parametrize("stray", ['"see you', '"Heroes" by Bowie'])
 def test_a_misplaced_quote_is_text_between_tabs_and_is_refused_between_commas(read, write, stray):
     notes = ["a", stray, "b", "c"]
-    assert read(write(numbered(notes, "\t")), Want("note", "raw")).values["note"] == notes
+    assert read(write(numbered(notes, "\t")), ColumnSpec("note", "raw")).values["note"] == notes
     with pytest.raises(UserError, match=r"row 2: .* reading\.quote"):
         read(write(numbered(notes)))
 
 
 def test_addresses_on_two_lines_are_values(read, write):
     path = write('n,address\n1,"1 Main St\nLeeds, LS1"\n2,none\n')
-    assert read(path, Want("address", "raw")).values["address"] == ["1 Main St\nLeeds, LS1", "none"]
+    assert read(path, ColumnSpec("address", "raw")).values["address"] == ["1 Main St\nLeeds, LS1", "none"]
 
 
 @pytest.mark.parametrize(("written", "note"), [('"a \\"b\\" c"', 'a "b" c'), ('"a \\""b"', 'a \\"b')])
 @pytest.mark.parametrize("before", [0, 10_000])
 def test_a_backslash_is_text_unless_it_escapes_a_quote(read, write, written, note, before):
     path = write("id,note\n" + "ann,plain\n" * before + f"CORP\\bob,{written}\n")
-    values = read(path, Want("id", "raw"), Want("note", "raw")).values
+    values = read(path, ColumnSpec("id", "raw"), ColumnSpec("note", "raw")).values
     assert (values["id"][-1], values["note"][-1]) == ("CORP\\bob", note)
 
 

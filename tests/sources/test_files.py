@@ -232,10 +232,10 @@ def test_plain_local_files_load_no_heavy_library(write, tmp_path):
     write('{"x": 1}\n{"x": "2"}\n', "data.jsonl")
     script = """
 import sys
-from nncore.sources import Want, Reading, find, pieces, survey
+from nncore.sources import ColumnSpec, Reading, find, pieces, survey
 files = find(sys.argv[1:])
 found = survey(files, Reading()).columns
-wants = [Want(n, c.kind, c.width, c.optional, c.spelling) for n, c in found.items()]
+wants = [ColumnSpec(n, c.kind, c.width, c.optional, c.spelling) for n, c in found.items()]
 print(sum(batch.rows for file in files for piece in pieces(file, Reading()) for batch in piece.read(wants)))
 print(*{"pandas", "fsspec", "duckdb", "numba", "scipy", "pyarrow.dataset"} & set(sys.modules))
 """

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from nncore import sources
 from nncore.errors import UserError
-from nncore.features.columns import Want
+from nncore.features.columns import ColumnSpec
 from nncore.sources import text
 from nncore.spec import Reading
 
@@ -24,7 +24,7 @@ def pairs(result):
 def test_libsvm(read, write, block):
     path = write("# a comment\n+1 qid:3 0:1 4:-2.5e-1 # note: 9:9\r\n\n-1\n  -1\t7:.5#\n1 2:3", "rows.txt")
     with patch.multiple(text, BLOCK_BYTES=block, PIECE_BLOCKS=2):
-        result = read(path, Want("label", "category"), Want("features", "sparse"))
+        result = read(path, ColumnSpec("label", "category"), ColumnSpec("features", "sparse"))
     assert result.values["label"] == ["1", "-1", "-1", "1"]
     assert (pairs(result), result.bad) == ([{0: 1, 4: -0.25}, {}, {7: 0.5}, {2: 3}], [])
     survey = sources.survey(sources.find([str(path)]), Reading())
@@ -75,7 +75,7 @@ def test_json_lines(read, write):
         "more": [{"a": 1}, None],
         "c": [None, "red"],
     }
-    assert read(path, Want("day", "raw")).values["day"] == ["2027-01-31", None]
+    assert read(path, ColumnSpec("day", "raw")).values["day"] == ["2027-01-31", None]
 
 
 def test_bad_json_spoils_only_its_row(read, write):
@@ -84,8 +84,8 @@ def test_bad_json_spoils_only_its_row(read, write):
     )
     result = read(
         write(content + lines({"x": "7", "v": [7, 7]}), "rows.jsonl"),
-        Want("x", "number"),
-        Want("v", "vector", 2),
+        ColumnSpec("x", "number"),
+        ColumnSpec("v", "vector", 2),
     )
     assert (result.values["x"][29:], result.values["v"][-1]) == ([29, None, None, None, 7], [7, 7])
     assert [cell[:2] for cell in result.bad] == [(30, "v"), (30, "x"), (31, ""), (32, "")]
@@ -94,7 +94,7 @@ def test_bad_json_spoils_only_its_row(read, write):
 def test_json_may_change_after_its_first_lines(read, write):
     path = write(lines(*[{"x": 1, "y": None}] * 99, {"x": 2.5, "y": 3, "z": "a"}), "rows.jsonl")
     with patch.object(text, "BLOCK_BYTES", 100):
-        result, kept = read(path), read(path, Want("x", "raw"))
+        result, kept = read(path), read(path, ColumnSpec("x", "raw"))
     assert [values[-1] for values in result.values.values()] == [2.5, 3, "a"]
     assert result.found["y"].kind == "number"
     assert (kept.values["x"][-2:], kept.bad) == ([1, 2.5], [])
@@ -104,15 +104,18 @@ def test_json_may_change_after_its_first_lines(read, write):
 def test_json_ids_are_exact_at_any_size(read, write, first):
     ids = [1, 2, 3, *range(first, first + 30)]
     with patch.object(text, "BLOCK_BYTES", 30):
-        result = read(write(lines(*({"id": id} for id in ids)), "rows.jsonl"), Want("id", "raw"))
+        result = read(write(lines(*({"id": id} for id in ids)), "rows.jsonl"), ColumnSpec("id", "raw"))
     assert ([int(id) for id in result.values["id"]], result.bad) == (ids, [])
 
 
 def test_a_key_that_a_whole_file_lacks_is_missing_unless_most_are(read, write):
     path = write(lines({"a": 1}, {"a": 2}), "rows.jsonl")
-    assert read(path, Want("a", "number"), Want("b", "number")).values == {"a": [1, 2], "b": [None, None]}
+    assert read(path, ColumnSpec("a", "number"), ColumnSpec("b", "number")).values == {
+        "a": [1, 2],
+        "b": [None, None],
+    }
     with pytest.raises(UserError, match="has no column 'b'"):
-        read(path, Want("b", "number"), Want("c", "number"))
+        read(path, ColumnSpec("b", "number"), ColumnSpec("c", "number"))
 
 
 def test_a_json_document_is_refused(read, write):

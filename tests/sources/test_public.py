@@ -6,7 +6,7 @@ import pytest
 from sklearn.datasets import load_svmlight_file
 
 from nncore import sources
-from nncore.features.columns import Want
+from nncore.features.columns import ColumnSpec
 from nncore.spec import Reading
 
 
@@ -31,10 +31,13 @@ def test_rows_and_kinds(read, public_data, name, rows, kinds):
 
 def test_missing_values(read, public_data):
     assert (
-        read(public_data / "telco", Want("TotalCharges", "number")).values["TotalCharges"].count(None) == 11
+        read(public_data / "telco", ColumnSpec("TotalCharges", "number")).values["TotalCharges"].count(None)
+        == 11
     )
     assert (
-        read(public_data / "adult/adult.data", Want("column_2", "category")).values["column_2"].count(None)
+        read(public_data / "adult/adult.data", ColumnSpec("column_2", "category"))
+        .values["column_2"]
+        .count(None)
         == 1836
     )
 
@@ -52,12 +55,12 @@ def test_parquet_of_many_types_and_encodings(public_data):
     for file in sources.find([str(public_data / "parquet-testing")]):
         table = pq.read_table(file.url, coerce_int96_timestamp_unit="us")
         found = sources.survey([file], Reading()).columns
-        wants = [Want(name, kind, c.width) for name, c in found.items() for kind in {c.kind, "raw"}]
-        [batch] = (batch for piece in sources.pieces(file, Reading()) for batch in piece.read(wants))
+        specs = [ColumnSpec(name, kind, c.width) for name, c in found.items() for kind in {c.kind, "raw"}]
+        [batch] = (batch for piece in sources.pieces(file, Reading()) for batch in piece.read(specs))
         for name, column in found.items():
             raw, feature = (
-                batch.columns[Want(name, "raw", column.width)],
-                batch.columns[Want(name, column.kind, column.width)],
+                batch.columns[ColumnSpec(name, "raw", column.width)],
+                batch.columns[ColumnSpec(name, column.kind, column.width)],
             )
             assert raw.to_string(window=10**6) == table[name].combine_chunks().to_string(window=10**6)
             assert feature.null_count == raw.null_count + sum(cell.column == name for cell in batch.bad)

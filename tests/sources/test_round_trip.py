@@ -20,7 +20,7 @@ from hypothesis import strategies as st
 from sklearn.datasets import dump_svmlight_file
 
 from nncore.errors import UserError
-from nncore.features.columns import Want
+from nncore.features.columns import ColumnSpec
 from nncore.sources import text
 
 SECONDS = float(os.getenv("THETAPIPE_FUZZ_SECONDS", "0"))
@@ -102,11 +102,11 @@ def test_csv(read, tmp_path):
         writer(path, table, separator, ending, always)
         with patch.multiple(text, BLOCK_BYTES=block, PIECE_BLOCKS=2):
             try:
-                result = read(path, *(Want(name, "raw") for name in table))
+                result = read(path, *(ColumnSpec(name, "raw") for name in table))
             except UserError as error:
                 assert "reading.quote" in str(error)
                 outcomes.append("refused")
-                result = read(path, *(Want(name, "raw") for name in table), quote='"')
+                result = read(path, *(ColumnSpec(name, "raw") for name in table), quote='"')
         outcomes.append("read")
         assert (result.values, result.bad) == ({k: [*map(str, cells)] for k, cells in table.items()}, [])
 
@@ -132,7 +132,7 @@ def test_json_lines(read, tmp_path):
             lines = (json.dumps(record, ensure_ascii=writer == "ascii") for record in records)
             path.write_text("\n".join(lines), encoding="utf-8")
         with patch.multiple(text, BLOCK_BYTES=block, PIECE_BLOCKS=2):
-            result = read(path, *(Want(name, "raw") for name in table))
+            result = read(path, *(ColumnSpec(name, "raw") for name in table))
         assert (result.values, result.bad) == (table, [])
 
     repeated(check, 40)
@@ -147,7 +147,7 @@ def test_libsvm(read, tmp_path):
         x, y = scipy.sparse.csr_matrix(rows), np.arange(len(rows)) % 3 - 1
         dump_svmlight_file(x, y, str(path), comment="a: b" if comment else None)
         with patch.multiple(text, BLOCK_BYTES=block, PIECE_BLOCKS=2):
-            result = read(path, Want("label", "number"), Want("features", "sparse"))
+            result = read(path, ColumnSpec("label", "number"), ColumnSpec("features", "sparse"))
         assert (result.values["label"], result.bad) == (y.tolist(), [])
         for row, found in zip(x, result.values["features"], strict=True):
             assert (found["index"], found["value"]) == (

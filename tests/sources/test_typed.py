@@ -13,7 +13,7 @@ import scipy.sparse
 
 from nncore import sources
 from nncore.errors import UserError
-from nncore.features.columns import Want
+from nncore.features.columns import ColumnSpec
 from nncore.sources import parquet
 from nncore.spec import Reading
 
@@ -51,7 +51,7 @@ def test_each_type_has_a_kind(read, write, array, kind, value):
 
 @pytest.mark.parametrize("kind", ["number", "category", "text", "date", "vector", "sparse", "labels", "raw"])
 def test_an_absent_optional_column_is_missing_in_every_form(read, write, kind):
-    assert read(write({"x": [1, 2]}), Want("y", kind, 3, optional=True)).values == {"y": [None, None]}
+    assert read(write({"x": [1, 2]}), ColumnSpec("y", kind, 3, optional=True)).values == {"y": [None, None]}
 
 
 @pytest.mark.parametrize(
@@ -67,14 +67,14 @@ def test_an_absent_optional_column_is_missing_in_every_form(read, write, kind):
     ],
 )
 def test_a_category_is_the_same_in_any_type(read, write, values, spelt):
-    result = read(write({"x": values}), want := Want("x", "category"))
+    result = read(write({"x": values}), spec := ColumnSpec("x", "category"))
     assert result.values["x"] == spelt
-    assert result.batches[0].columns[want].type == pa.dictionary(pa.int32(), pa.string())
+    assert result.batches[0].columns[spec].type == pa.dictionary(pa.int32(), pa.string())
 
 
 def test_a_type_that_cannot_be_what_is_wanted_is_named(read, write):
     with pytest.raises(UserError, match=r"data\.parquet, column 'x': it holds struct"):
-        read(write({"x": [{"a": 1}]}), Want("x", "number"))
+        read(write({"x": [{"a": 1}]}), ColumnSpec("x", "number"))
 
 
 def test_lists_of_another_length_and_infinity_are_bad(read, write):
@@ -119,7 +119,9 @@ def test_partition_values_stay_text(read, write, tmp_path):
     for store in ["01", "1", "A2", "__HIVE_DEFAULT_PARTITION__", "a%2Fb"]:
         write({"x": [1]}, f"store={store}/part.parquet")
     stores = ["01", "1", "A2", None, "a/b"]
-    assert read(tmp_path).values["store"] == read(tmp_path, Want("store", "raw")).values["store"] == stores
+    assert (
+        read(tmp_path).values["store"] == read(tmp_path, ColumnSpec("store", "raw")).values["store"] == stores
+    )
 
 
 def test_small_row_groups_are_joined_and_a_piece_is_small(read, write):
@@ -136,7 +138,7 @@ def test_a_huge_row_group_streams(write):
         {"v": pa.FixedSizeListArray.from_arrays(values, 256)}, compression="none", use_dictionary=False
     )
     [piece] = sources.pieces(sources.find([str(path)])[0], Reading())
-    sizes = [batch.rows for batch in piece.read([Want("v", "vector", 256)])]
+    sizes = [batch.rows for batch in piece.read([ColumnSpec("v", "vector", 256)])]
     assert sum(sizes) == 2**16 and max(sizes) <= 2**15
 
 
@@ -144,7 +146,7 @@ def test_long_repeated_strings_come_in_small_batches(write):
     texts = pa.DictionaryArray.from_arrays(np.zeros(20_000, np.int32), ["word " * 1000])
     [piece] = sources.pieces(sources.find([str(write({"t": texts}, store_schema=False))])[0], Reading())
     assert (
-        max(batch.columns[want].nbytes for want in [Want("t", "text")] for batch in piece.read([want]))
+        max(batch.columns[spec].nbytes for spec in [ColumnSpec("t", "text")] for batch in piece.read([spec]))
         < 2**26
     )
 
@@ -164,12 +166,13 @@ def test_a_damaged_page_is_a_user_error(read, write):
 
 def from_memory(x):
     table = sources.as_table(x)
-    wants = [
-        Want(name, found.kind, found.width) for name, found in sources.table_survey(table).columns.items()
+    specs = [
+        ColumnSpec(name, found.kind, found.width)
+        for name, found in sources.table_survey(table).columns.items()
     ]
-    batches = [batch for piece in sources.table_pieces(table) for batch in piece.read(wants)]
+    batches = [batch for piece in sources.table_pieces(table) for batch in piece.read(specs)]
     return {
-        want.name: [value for batch in batches for value in batch.columns[want].to_pylist()] for want in wants
+        spec.name: [value for batch in batches for value in batch.columns[spec].to_pylist()] for spec in specs
     }
 
 
@@ -196,9 +199,9 @@ def test_matrices():
 def test_a_piece_of_a_table_travels_without_the_rest():
     table = pa.table({"x": np.arange(1_000_000)})
     sent = pickle.dumps(sources.table_pieces(table)[1])
-    [batch] = pickle.loads(sent).read([want := Want("x", "number")])
+    [batch] = pickle.loads(sent).read([spec := ColumnSpec("x", "number")])
     assert len(sent) < table.nbytes / 4
-    assert batch.columns[want][0].as_py() == batch.first_row > 0
+    assert batch.columns[spec][0].as_py() == batch.first_row > 0
 
 
 def test_a_sparse_row_whose_lists_differ_in_length_is_a_bad_cell(read, write):

@@ -25,12 +25,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from nncore.errors import UserError
+from nncore.run import Noting, Run
+from nncore.scoring.score import score
 from nncore.spec import Pipeline
-from nncore.stages import search
-from nncore.stages.run import Noting, Run
-from nncore.stages.score import score
-from nncore.stages.train import train
 from nncore.store.registry import Registry
+from nncore.training import search
+from nncore.training.train import train
 
 NO_SPACE = 28
 FILES, ROWS = 12, 2000

@@ -11,9 +11,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from nncore.model import Model
+from nncore.run import Run
+from nncore.scoring.score import score
 from nncore.spec import Pipeline
-from nncore.stages.run import Run
-from nncore.stages.score import score
 from nncore.store.registry import Registry
 from nncore.store.scores import STATE
 

@@ -11,11 +11,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from nncore.run import Run
+from nncore.scoring.score import score
 from nncore.spec import Pipeline
-from nncore.stages.run import Run
-from nncore.stages.score import score
-from nncore.stages.train import train
 from nncore.store.registry import Registry
+from nncore.training.train import train
 
 FROZEN = Path(__file__).with_name("format_1")
 

@@ -9,9 +9,9 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+from nncore.run import Run
 from nncore.spec import Pipeline
-from nncore.stages.run import Run
-from nncore.stages.train import train
+from nncore.training.train import train
 
 
 def customers(seed, count, shift=0.0):

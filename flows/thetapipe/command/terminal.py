@@ -1,0 +1,92 @@
+"""The terminal: results on standard output, progress and warnings on standard error."""
+
+import re
+import sys
+import warnings
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Self, TypeVar
+
+from pydantic_core import to_json
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.text import Text
+
+from nncore.errors import printable
+from nncore.run import Run
+
+T = TypeVar("T")
+
+_errors = Console(stderr=True, soft_wrap=True)
+
+
+def hide_library_warnings() -> None:
+    """What NumPy and other libraries warn of is nothing that a user can act on. PYTHONWARNINGS shows it."""
+    if not sys.warnoptions:
+        warnings.simplefilter("ignore")
+
+
+def inert(value: object) -> str:
+    """Text that cannot steer a terminal: control characters are spelt out."""
+    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], printable(str(value)))
+
+
+def say(*lines: str) -> None:
+    print("\n".join(map(inert, lines)), flush=True)
+
+
+def note(label: str, message: object, colour: str = "yellow") -> None:
+    _errors.print(Text.assemble((f"{label}: ", f"bold {colour}"), inert(message)))
+
+
+def say_json(result: Any) -> None:
+    sys.stdout.buffer.write(to_json(_encodable(result), inf_nan_mode="null") + b"\n")
+
+
+def _encodable(value: Any) -> Any:
+    """A path that is not UTF-8 cannot go into JSON as it is."""
+    if isinstance(value, dict):
+        return {key: _encodable(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [*map(_encodable, value)]
+    return printable(value) if isinstance(value, str) else value
+
+
+def say_table(header: Sequence[str], rows: Iterable[Sequence[object]], end: str = "") -> None:
+    """Aligned columns that are never cut short, so that they can be searched and piped."""
+    cells = [[inert(cell).replace("\n", "\\n") for cell in row] for row in (header, *rows)]
+    widths = [min(40, max(map(len, column))) for column in zip(*cells, strict=True)]
+    if len(cells) > 1:
+        say("\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells) + end)
+
+
+class TerminalRun(Run):
+    """A run that someone watches: one bar, for the stage in hand."""
+
+    def __init__(self) -> None:
+        words = [TextColumn(f"{{task.fields[{name}]}}", markup=False) for name in ("name", "detail")]
+        columns = (words[0], BarColumn(), TimeElapsedColumn(), words[1])
+        self._bar = Progress(*columns, console=_errors, transient=True, disable=not _errors.is_terminal)
+        self._task = self._bar.add_task("", total=None, name="", detail="")
+        self._stage = ""
+
+    def __enter__(self) -> Self:
+        self._bar.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if not self._bar.disable:
+            self._bar.stop()
+
+    def stage(self, name: str, work: Callable[[], T], detail: str = "") -> T:
+        if name != self._stage:  # A run of optimizer steps goes on where the last one ended.
+            self._stage = name
+            self.progress(name, 0, 0, detail)
+        return work()
+
+    def progress(self, name: str, done: float, total: float, detail: str = "") -> None:
+        # A bar that reaches its total stops its clock, and this one serves the next stage too.
+        share = min(done / total, 0.999) if total else 0
+        self._bar.update(self._task, completed=share, total=1, name=name, detail=inert(detail))
+
+    def warn(self, message: str) -> None:
+        note("warning", message)

@@ -1,0 +1,1 @@
+"""What a run tells its owner: summaries, tables, plots and pages."""

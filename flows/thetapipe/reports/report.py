@@ -1,0 +1,126 @@
+"""The report of a run or a version, in Markdown: Prefect's artifact, and the body of the HTML page."""
+
+from collections.abc import Sequence
+
+from thetapipe.reports import tables
+from thetapipe.reports.markdown import escape, image, section, table
+from thetapipe.reports.summary import Result, measures, sentences, shape
+
+_COSTS = {"cost": "training cost J(Θ)", "validation": "validation log loss"}
+
+
+def markdown(title: str, results: dict[str, Result], track: Sequence[Result] = (), failure: str = "") -> str:
+    """`results` has what each stage returned, and `track` the registry's later evaluations."""
+    parts = [escape(failure)]
+    for stage, result in results.items():
+        heading, details = _STAGES[stage]
+        lines = [escape(line) for line in sentences(stage, result)]
+        lines += [f"**Warning:** {escape(warning)}" for warning in result.get("warnings", [])]
+        idle = "skipped" in result or result.get("unchanged") or "imported_from" in result
+        parts.append(section(heading, *lines, *([] if idle else details(result)), level=2))
+    return section(title, *parts, _track(track), level=1)
+
+
+def _training(record: Result) -> list[str]:
+    metrics, gate, history = record["metrics"], record["gate"], record["history"]
+    rivals = {
+        f"Version {record['version']}": metrics,
+        f"Champion ({gate['champion']})": gate["champion_metrics"],
+    }
+    candidates = [
+        [
+            shape(each["hidden"]) or "none",
+            f"{each['lambda']:.3g}",
+            f"{each['steps']:g}",
+            tables.number(each["validation"]),
+            "chosen" * each["best"],
+        ]
+        for each in record["candidates"]
+    ]
+    method = escape(f"Optimizer {record['optimizer']}, λ = {record['lambda']:.3g}.")
+    return [
+        section("Cost", method, _curves("step", "cost", history, _COSTS)),
+        section(f"Metrics on the {record['metrics_on']} rows", _metrics(rivals)),
+        _classes(metrics) if metrics else "",
+        section(
+            "Candidates",
+            table(["Hidden", "λ", "Steps", "Validation", ""], candidates * (len(candidates) > 1)),
+        ),
+        section("Columns", table(*tables.columns(record))),
+        section("Drift since the champion", *map(escape, record["drift"][:50])),
+        _rejects(record),
+    ]
+
+
+def _evaluation(result: Result) -> list[str]:
+    curve = result.get("learning_curve", [])
+    return [
+        _classes(result),
+        section("Importance", table(*tables.importance(result))),
+        section(
+            "Learning curve",
+            _curves("rows", "loss", curve, {side: side for side in ("training", "validation")}),
+        ),
+        _rejects(result),
+    ]
+
+
+def _scoring(result: Result) -> list[str]:
+    drift = [
+        [each["column"], each["measure"], tables.number(each["value"]), each["limit"]]
+        for each in result["drift"]
+    ]
+    unseen, missing = result["unseen"], result["missing"]
+    gaps = [[name, f"{unseen.get(name, 0):,}", f"{missing.get(name, 0):,}"] for name in unseen | missing]
+    calm = "None found." if result["rows"] else ""
+    return [
+        section("Drift", table(["Column", "Measure", "Value", "Limit"], drift) or calm),
+        section("Unseen and missing values", table(["Column", "Unseen", "Missing"], gaps)),
+        _rejects(result),
+    ]
+
+
+_STAGES = {
+    "train": ("Training", _training),
+    "score": ("Scoring", _scoring),
+    "evaluate": ("Evaluation", _evaluation),
+}
+
+
+def _metrics(by_name: dict[str, Result | None]) -> str:
+    shown = {name: measures(metrics) for name, metrics in by_name.items() if metrics}
+    names = next(iter(shown.values()), {})
+    return table(["", *names], ([name, *(each.get(n, "") for n in names)] for name, each in shown.items()))
+
+
+def _classes(metrics: Result) -> str:
+    from thetapipe.reports import plots
+
+    counts = metrics["confusion"]
+    plot = image("Confusion matrix", plots.confusion(metrics["classes"], counts)) if counts else ""
+    return section("Classes", plot, table(*tables.classes(metrics)))
+
+
+def _rejects(result: Result) -> str:
+    keys = ("file", "row", "column", "value", "reason")
+    examples = (result.get("rejects") or {}).get("examples", [])
+    return section(
+        "Rows set aside", table([key.title() for key in keys], ([e[k] for k in keys] for e in examples))
+    )
+
+
+def _track(track: Sequence[Result]) -> str:
+    points: list[Result] = [each | {"evaluation": number} for number, each in enumerate(track, 1)]
+    plot = _curves("evaluation", "log loss", points, {"log_loss": "log loss"}) if len(points) > 1 else ""
+    names = {f"{e['evaluation']}: version {e['version']}, {e['time'][:10]}": e for e in reversed(points)}
+    return section("On later labels", plot, _metrics(dict(names)), level=2)
+
+
+def _curves(x: str, y: str, points: Sequence[Result], lines: dict[str, str]) -> str:
+    """Plot the keys of `points` that `lines` names."""
+    if not points:
+        return ""
+    from thetapipe.reports import plots
+
+    series = {name: [point[key] for point in points] for key, name in lines.items()}
+    return image(f"{y.capitalize()} by {x}", plots.curves(x, y, [point[x] for point in points], series))

@@ -1,0 +1,1 @@
+"""Running under Prefect: its server, deployments, schedules and tasks."""

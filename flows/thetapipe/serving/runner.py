@@ -1,0 +1,65 @@
+"""What keeps scheduled runs in order: ticks that pile up become one run, and dead runs free their slot."""
+
+import os
+import socket
+import threading
+import time
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import Any
+from uuid import UUID
+
+import psutil
+from prefect.client.orchestration import SyncPrefectClient, get_client
+from prefect.client.schemas.filters import FlowRunFilter
+from prefect.client.schemas.objects import FlowRun
+from prefect.exceptions import ObjectNotFound
+from prefect.states import Cancelled, Crashed
+
+from thetapipe.command.terminal import hide_library_warnings
+
+SERVED_BY = "THETAPIPE_SERVE_PID"
+"""The variable in which `serve` tells its runs its process id."""
+
+
+def take_over(run: FlowRun) -> None:
+    """Begin a deployment's run. A scheduled one does the work of every tick that is already due."""
+    if not run.deployment_id:
+        return
+    hide_library_warnings()  # The process is this run's own, and writes to the terminal of `serve`.
+    with get_client(sync_client=True) as client:
+        if serve := os.getenv(SERVED_BY):
+            threading.Thread(target=_end_with, args=[int(serve)], daemon=True).start()
+            client.update_flow_run(run.id, infrastructure_pid=f"{socket.gethostname()}:{os.getpid()}")
+        if not run.auto_scheduled:
+            return
+        due = {"expected_start_time": {"before_": datetime.now(UTC)}, "tags": {"all_": ["auto-scheduled"]}}
+        for missed in _runs(client, [run.deployment_id], ["SCHEDULED"], **due):
+            if not missed.run_count:  # One that has run before is a retry that someone asked for.
+                with suppress(ObjectNotFound):
+                    client.set_flow_run_state(
+                        missed.id, Cancelled(name="Skipped", message=f"Run {run.id} caught up.")
+                    )
+
+
+def bury(deployments: list[UUID], *, anywhere: bool) -> None:
+    """Mark as crashed the runs that a killed `serve` left: those of this machine, or of `anywhere`."""
+    with get_client(sync_client=True) as client:
+        for run in _runs(client, deployments, ["PENDING", "RUNNING", "CANCELLING"]):
+            host = (run.infrastructure_pid or "").rpartition(":")[0]
+            if not run.work_pool_name and (anywhere or host in ("", socket.gethostname())):
+                client.set_flow_run_state(run.id, Crashed(message="Its `serve` was killed."), force=True)
+
+
+def _runs(
+    client: SyncPrefectClient, deployments: list[UUID], states: list[str], **more: Any
+) -> list[FlowRun]:
+    wanted = {"deployment_id": {"any_": deployments}, "state": {"type": {"any_": states}}, **more}
+    return client.read_flow_runs(flow_run_filter=FlowRunFilter.model_validate(wanted))
+
+
+def _end_with(serve: int) -> None:
+    """An orphan would overlap with the run that replaces it. Ending abruptly is safe: stages resume."""
+    while serve in [parent.pid for parent in psutil.Process().parents()]:
+        time.sleep(1)
+    os._exit(1)

@@ -1,0 +1,113 @@
+"""A run under Prefect: stages are tasks, progress is an artifact, and passing faults are retried."""
+
+import logging
+import time
+from collections.abc import Callable
+from contextvars import ContextVar
+from traceback import format_exception
+from typing import Any, TypeVar
+from uuid import UUID
+
+from httpx import HTTPError
+from prefect import State, Task, get_run_logger
+from prefect.artifacts import create_progress_artifact, update_progress_artifact
+from prefect.cache_policies import NO_CACHE
+from prefect.client.schemas.objects import FlowRun
+from prefect.runtime import flow_run as runtime
+
+from nncore.errors import UserError, may_pass, without_credentials
+from nncore.run import Run
+from thetapipe.reports.markdown import escape
+
+T = TypeVar("T")
+
+RETRY_DELAYS = [5.0, 30.0, 120.0]
+PROGRESS_SECONDS = 2.0
+
+watcher: ContextVar[Run | None] = ContextVar("watcher", default=None)
+"""The terminal, when the command runs the flow."""
+
+
+class PrefectRun(Run):
+    def __init__(self, flow_run: FlowRun) -> None:
+        self.id = str(runtime.root_flow_run_id)
+        self.scheduled = flow_run.auto_scheduled
+        self._watcher = watcher.get()
+        self._bar: UUID | None = None
+        self._next_update = time.monotonic() + PROGRESS_SECONDS
+
+    def stage(self, name: str, work: Callable[[], T], detail: str = "") -> T:
+        watching = self._watcher or Run()
+        return _as_task(name, f"{name} {detail}".strip(), lambda: watching.stage(name, work, detail))
+
+    def retried(self, name: str, work: Callable[[], T]) -> T:
+        """Do a whole stage as a task. A retry starts it again, and it resumes from what it has saved."""
+
+        def worth_retrying(task: Any, task_run: Any, state: State[Any]) -> bool:
+            error = state.result(raise_on_failure=False)
+            if passing := may_pass(error):
+                self.warn(f"{name} met a fault and will be tried again: {error!r}")
+            return passing
+
+        retries = {"retries": len(RETRY_DELAYS), "retry_delay_seconds": RETRY_DELAYS}
+        result = _as_task(name, name, work, retry_condition_fn=worth_retrying, **retries)
+        if self._bar:
+            self._show(100, f"{name}: done")
+            self._bar = None
+        return result
+
+    def progress(self, name: str, done: float, total: float, detail: str = "") -> None:
+        if self._watcher:
+            self._watcher.progress(name, done, total, detail)
+        if time.monotonic() >= self._next_update:
+            self._show(min(100, 100 * done / total) if total else 0, f"{name} {detail}")
+
+    def _show(self, percent: float, about: str) -> None:
+        try:
+            if self._bar:
+                update_progress_artifact(self._bar, percent, escape(about))
+            else:
+                self._bar = create_progress_artifact(percent, description=escape(about))  # type: ignore[assignment]
+            self._next_update = time.monotonic() + PROGRESS_SECONDS
+        except HTTPError:  # The work matters more than its bar.
+            self._next_update = time.monotonic() + 600
+
+    def warn(self, message: str) -> None:
+        get_run_logger().warning("%s", message)
+        if self._watcher:
+            self._watcher.warn(message)
+
+
+def _as_task(name: str, run_name: str, work: Callable[[], T], **options: Any) -> T:
+    """The result goes round Prefect, which would otherwise walk it and hold on to it."""
+    box = []
+
+    def stage() -> None:
+        try:
+            box.append(work())
+        except Exception as error:
+            # Prefect logs the whole chain, in which a library may have quoted a URL as it was given.
+            if (told := "".join(format_exception(error))) == without_credentials(told):
+                raise
+            kind = UserError if isinstance(error, UserError) else OSError if may_pass(error) else RuntimeError
+            raise kind(without_credentials(str(error))) from None
+
+    Task(
+        stage,
+        name=name,
+        task_run_name=lambda: run_name,
+        cache_policy=NO_CACHE,
+        persist_result=False,
+        **options,
+    )()
+    return box.pop()
+
+
+def _no_traceback_for_mistakes(record: logging.LogRecord) -> bool:
+    if record.exc_info and isinstance(record.exc_info[1], UserError):
+        record.exc_info = None
+    return True
+
+
+for _name in ("prefect.flow_runs", "prefect.task_runs"):
+    logging.getLogger(_name).addFilter(_no_traceback_for_mistakes)

@@ -1,0 +1,60 @@
+"""How the features and predictions of some rows are distributed: what drift is measured on."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from nncore.network.theta import Array
+
+BINS = 32
+NO_BINS = np.zeros(0, np.int64)
+
+
+class Counts(NamedTuple):
+    """`bins` counts a sample of the rows; `missing` and `unseen` count all of them."""
+
+    bins: Array
+    missing: int
+    unseen: int = 0
+
+
+def histogram(bins: Array) -> Array:
+    """Counts of bin numbers, those out of range going to the outer bins."""
+    return np.bincount(np.minimum(np.maximum(bins, 0), BINS - 1).astype(np.intp), minlength=BINS)
+
+
+def stride(rows: int) -> int:
+    """The step that counts every row of a small batch, and some thousands of a large one, which tell as much."""
+    return rows // 2048 | 1
+
+
+def _plus(a: Array, b: Array) -> Array:
+    return a + b if len(a) and len(b) else a if len(a) else b
+
+
+@dataclass(frozen=True, eq=False)
+class DriftCounts:
+    rows: int = 0
+    columns: dict[str, Counts] = field(default_factory=dict)
+    predictions: Array = field(default_factory=lambda: NO_BINS)
+
+    def __add__(self, other: Self) -> Self:
+        columns = dict(self.columns)
+        for name, new in other.columns.items():
+            old = columns.get(name, Counts(NO_BINS, 0))
+            columns[name] = Counts(
+                _plus(old.bins, new.bins), old.missing + new.missing, old.unseen + new.unseen
+            )
+        return type(self)(self.rows + other.rows, columns, _plus(self.predictions, other.predictions))
+
+    def to_json(self) -> dict[str, Any]:
+        columns = {name: [c.bins.tolist(), int(c.missing), int(c.unseen)] for name, c in self.columns.items()}
+        return {"rows": self.rows, "columns": columns, "predictions": self.predictions.tolist()}
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> Self:
+        columns = {
+            name: Counts(np.array(c[0], np.int64), c[1], c[2]) for name, c in stored["columns"].items()
+        }
+        return cls(stored["rows"], columns, np.array(stored["predictions"], np.int64))

@@ -1,0 +1,1 @@
+"""Every compiled loop, each behind a function that checks the shapes of its arguments."""

@@ -1,0 +1,1 @@
+"""Scoring each row exactly once: plan, stage and publish."""

@@ -1,0 +1,195 @@
+"""What a worker does: one piece of an input, from its rows to a staged part and a receipt."""
+
+import json
+from collections.abc import Iterator
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from nncore.errors import UserError
+from nncore.features.buffers import from_numpy
+from nncore.features.columns import Columns, ColumnSpec
+from nncore.features.drift_counts import DriftCounts
+from nncore.scoring.plan import Failure, attempt, fingerprint_of
+from nncore.sources import Batch, File, Names, Piece, refusal
+from nncore.spec import Score
+from nncore.store import parts
+from nncore.store.folder import Damaged, Folder
+
+if TYPE_CHECKING:
+    from nncore.model import Model
+
+EXAMPLES = 10
+#: Scores held at once. It bounds the memory of a model with thousands of classes.
+MAX_CELLS = 2**24
+#: Row groups times classes in one part, as its writer keeps about 1 kB for each until the part is closed.
+MAX_COLUMN_CHUNKS = 50_000
+
+
+class Task(NamedTuple):
+    piece: Piece
+    source: str
+    #: The name of its staged files, less their endings.
+    stem: str
+    #: Whether an earlier run left a receipt.
+    begun: bool
+
+
+@dataclass
+class Receipt:
+    """What became of a piece. It is written last, so the files that it lists are whole."""
+
+    rows: int = 0
+    parts: list[str] = field(default_factory=list)
+    #: The checksum of each part, as a power cut may tear one that is not yet published.
+    seals: list[str] = field(default_factory=list)
+    schema: str = ""
+    rejected: int = 0
+    rejects: list[str] = field(default_factory=list)
+    examples: list[dict[str, Any]] = field(default_factory=list)
+    #: The message of the first bad row.
+    refusal: str = ""
+    drift_counts: DriftCounts = field(default_factory=DriftCounts)
+    reused: bool = False
+
+
+@dataclass(frozen=True)
+class Scorer:
+    model: "Model"
+    version: int
+    settings: Score
+    folder: Folder
+    #: Whether it runs on another machine than the one that publishes, which cannot wait for its disk.
+    apart: bool
+
+    def __post_init__(self) -> None:
+        names = self.blank().schema.names
+        if twice := [name for name in self._copied if names.count(name) > 1]:
+            raise UserError(
+                f"The scores have a column {twice[0]!r} of their own, so the input's cannot be copied. "
+                "Leave it out of `keep`, or rename it in the input."
+            )
+
+    @property
+    def _copied(self) -> list[str]:
+        return [name for name in dict.fromkeys([self.model.id, *self.settings.keep]) if name]
+
+    @property
+    def _specs(self) -> list[ColumnSpec]:
+        return [*self.model.specs, *(ColumnSpec(name, "raw") for name in self._copied)]
+
+    def partitions(self, file: File) -> dict[str, str | None]:
+        """The Hive values in the file's path that its scores depend on."""
+        values = dict(file.partitions)
+        names = Names(list(values))
+        return {key: values[key] for spec in self._specs if (key := names.match(spec.name))}
+
+    def __call__(self, task: Task | File) -> Receipt | str | Failure | None:
+        """Score a piece, or fingerprint a file: both go in one map, so neither waits for the other."""
+        if isinstance(task, File):
+            return fingerprint_of(task)
+        return (task.begun and self._earlier(task)) or attempt(task.piece.file, lambda: self._score(task))
+
+    def blank(self) -> pa.RecordBatch:
+        """The output's columns, with no rows."""
+        target, units = self.model.target, self.model.network.sizes[-1]
+        prediction = pa.nulls(0, pa.list_(target.classes.type) if target.multilabel else target.classes.type)
+        copied = {ColumnSpec(name, "raw"): pa.nulls(0, pa.string()) for name in self._copied}
+        empty = np.empty((0, len(target.names)), self.model.network.thetas[0].dtype)
+        return self._output("", np.empty(0, np.int64), copied, prediction, empty, empty[:, :units])
+
+    def _earlier(self, task: Task) -> Receipt | None:
+        with suppress(Damaged, FileNotFoundError, KeyError, TypeError):  # A power cut may tear a receipt.
+            [stored] = self.folder.read_json([f"{task.stem}.receipt"])
+            stored["drift_counts"] = DriftCounts.from_json(stored["drift_counts"])
+            receipt = Receipt(**stored)
+            present = all(map(self.folder.exists, receipt.parts + receipt.rejects))
+            if present and receipt.seals == [*map(self.folder.seal, receipt.parts)]:
+                receipt.reused = True
+                return receipt
+        return None
+
+    def _score(self, task: Task) -> Receipt:
+        receipt = Receipt()
+        batches, most = self._good_rows(task, receipt), MAX_COLUMN_CHUNKS // len(self.model.target.names)
+        while True:
+            name = f"{task.stem}-{len(receipt.parts)}.part" if receipt.parts else f"{task.stem}.part"
+            with parts.PartWriter(self.folder, name, durable=self.apart) as writer:
+                for numbers, columns in islice(batches, max(1, most)):
+                    scored = self.model.score(columns, raw=self.settings.raw)
+                    outputs = scored.prediction, scored.probabilities, scored.raw
+                    writer.write(self._output(task.source, numbers, columns, *outputs))
+                    receipt.rows += len(numbers)
+                    receipt.drift_counts += scored.drift_counts
+            if writer.schema is None:
+                break
+            receipt.parts.append(name)
+            receipt.seals.append(self.folder.seal(name))
+            receipt.schema = parts.pack(writer.schema)
+        stored = vars(receipt) | {"drift_counts": receipt.drift_counts.to_json()}
+        self.folder.write_json(f"{task.stem}.receipt", stored, durable=False)
+        return receipt
+
+    def _good_rows(self, task: Task, receipt: Receipt) -> Iterator[tuple[Any, Columns]]:
+        """The numbers and columns of the rows to score. Bad rows go to the piece's rejects."""
+        step = max(1, MAX_CELLS // (len(self.model.target.names) * (1 + self.settings.raw)))
+        with ExitStack() as stack:
+            draft = None
+            for batch in task.piece.read(self._specs):
+                numbers, columns = np.arange(batch.first_row, batch.first_row + batch.rows), batch.columns
+                if batch.bad:
+                    if not self.settings.rejects:
+                        raise refusal(batch, batch.bad[0])
+                    draft = draft or stack.enter_context(self.folder.draft())
+                    with draft.open("a", encoding="ascii") as file:
+                        file.writelines(
+                            json.dumps(line) + "\n" for line in self._rejects(task, batch, receipt)
+                        )
+                    good = np.ones(batch.rows, bool)
+                    good[[cell.row for cell in batch.bad]] = False
+                    receipt.rejected += batch.rows - int(good.sum())
+                    numbers = numbers[good]
+                    columns = {spec: array.filter(from_numpy(good)) for spec, array in columns.items()}
+                for first in range(0, len(numbers), step):
+                    rows = slice(first, first + step)
+                    some = (
+                        columns if len(numbers) <= step else {w: array[rows] for w, array in columns.items()}
+                    )
+                    yield numbers[rows], some
+            if draft:
+                receipt.rejects = [f"{task.stem}.jsonl"]
+                self.folder.place(draft, receipt.rejects[0])
+
+    def _rejects(self, task: Task, batch: Batch, receipt: Receipt) -> Iterator[dict[str, Any]]:
+        receipt.refusal = receipt.refusal or str(refusal(batch, batch.bad[0]))
+        for cell in batch.bad:
+            line = {"file": task.source, **cell._asdict(), "row": batch.first_row + cell.row + 1}
+            if self.model.id:
+                value = batch.columns[ColumnSpec(self.model.id, "raw")][cell.row].as_py()
+                line["id"] = None if value is None else str(value)
+            if len(receipt.examples) < EXAMPLES:
+                receipt.examples.append(line)
+            yield line
+
+    def _output(
+        self, source: str, numbers: Any, columns: Columns, prediction: pa.Array, probabilities: Any, raw: Any
+    ) -> pa.RecordBatch:
+        names = self.model.target.names
+        place = [
+            (parts.SOURCE_FILE, parts.repeated(source, len(numbers))),
+            ("source_row", from_numpy(numbers)),
+        ]
+        copied = [(name, columns[ColumnSpec(name, "raw")]) for name in self._copied]
+        scores = [("prediction", prediction)]
+        scores += [(f"probability_{name}", from_numpy(probabilities[:, k])) for k, name in enumerate(names)]
+        if self.settings.raw:  # Two classes have one output unit: that of the second.
+            scores += [(f"h_{name}", from_numpy(raw[:, k])) for k, name in enumerate(names[-raw.shape[1] :])]
+        scores += [(parts.MODEL_VERSION, from_numpy(np.full(len(numbers), self.version, np.int32)))]
+        # A column that cannot be null is several times quicker to write.
+        groups = [([] if self.model.id else place, False), (copied, True), (scores, False)]
+        fields = [pa.field(name, array.type, nullable) for group, nullable in groups for name, array in group]
+        return pa.record_batch([array for group, _ in groups for _, array in group], schema=pa.schema(fields))

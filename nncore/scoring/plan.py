@@ -1,0 +1,183 @@
+"""Which inputs need scoring: the listed files, held against those that the output already has."""
+
+import glob
+import os
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+from functools import partial
+from typing import NamedTuple, TypeVar
+
+from nncore.arrays.engine import Engine
+from nncore.errors import UserError, may_pass, printable, without_credentials
+from nncore.scoring.owner import beside, followed, relative_path
+from nncore.sources import File, Incomplete, find, fingerprint, refresh, stat
+from nncore.sources.files import HIDDEN, split_glob
+from nncore.store.folder import Folder, Unusable
+from nncore.store.scores import STATE, Input
+
+T = TypeVar("T")
+PART = "part-00000000.parquet"
+
+
+@dataclass(frozen=True)
+class Plan:
+    #: What the output has, by where each input is now.
+    inputs: dict[str, Input]
+    todo: list[File]
+    #: A digest of the model and the settings to score them with.
+    recipe: str
+    #: The `source_file` of each file to score or newly renamed, by URL.
+    sources: dict[str, str]
+    #: Those that had to be taken already, by URL.
+    fingerprints: dict[str, str]
+
+
+class Failure(NamedTuple):
+    """Why one file cannot be scored."""
+
+    message: str
+
+
+def list_inputs(data: Sequence[str], out: Folder, scheduled: bool) -> list[File]:
+    """An inbox may be empty, but a glob or URL with no match at the first run is likely misspelt."""
+    _refuse_overlap(data, out)
+    if not (scheduled or out.exists(STATE)):
+        for argument in data:
+            if not os.path.isdir(Folder.at(argument).url):
+                find([argument])
+    return find(data, allow_empty=True)
+
+
+def _refuse_overlap(data: Sequence[str], out: Folder) -> None:
+    """Scores must never be found as input, and inputs must never lie among the scores."""
+    scores = (out.shown() if "://" in out.url else os.path.realpath(out.url)).split("/")
+    for argument in data:
+        pattern = _pattern(place := Folder.at(argument)).split("/")
+        if "**" in pattern:
+            *_, last = pattern
+            pattern = pattern[: pattern.index("**")]
+            if len(pattern) < len(scores) and not fnmatchcase(PART, last):
+                continue
+        shared = all(
+            name == part or fnmatchcase(name, part) for name, part in zip(scores, pattern, strict=False)
+        )
+        below = scores[len(pattern) :]
+        if shared and not HIDDEN.search("/".join(below) + "/"):
+            raise UserError(
+                f"The output {out.shown()} overlaps the input {place.shown()}. Nothing was changed. "
+                "Name a folder for the scores that is apart from the input."
+            )
+
+
+def _pattern(place: Folder) -> str:
+    if "://" in place.url:
+        return place.shown()
+    root, rest = split_glob(place.url)
+    return os.path.join(glob.escape(os.path.realpath(root)), rest).rstrip("/")
+
+
+def is_steady(file: File) -> bool:
+    """Whether the file is still as it was listed."""
+    return refresh(file) == file
+
+
+def attempt(file: File, work: Callable[[], T]) -> T | Failure | None:
+    """The result of some work on a file; None if the file is still being written; or why the file is bad.
+
+    A fault of the output, the network or the machine is no fault of the file, and stops the run.
+    """
+    try:
+        return work()
+    except Incomplete:
+        return None
+    except (Unusable, MemoryError):
+        raise
+    except Exception as error:
+        if not is_steady(file):
+            return None
+        # Arrow reports bad bytes as a plain OSError with no number.
+        if may_pass(error) and (type(error) is not OSError or error.errno):
+            raise
+        cause = str(error) if isinstance(error, UserError) else f"{type(error).__name__}: {error}"
+        named = cause if file.url in cause else f"{file.url} cannot be scored: {cause}"
+        return Failure(printable(without_credentials(named)))
+
+
+def fingerprint_of(file: File) -> str | Failure | None:
+    return attempt(file, lambda: fingerprint(replace(file, partitions=())))
+
+
+def plan(
+    files: list[File], known: list[Input], out: Folder, recipe: str, rescore: bool, engine: Engine
+) -> Plan:
+    """Sizes and stamps settle most files; content settles the rest."""
+    known = followed(known, files, out)
+    inputs = {one.url: one for one in known}
+    unchanged = {file.url for file in files if _is_as_scored(file, inputs)}
+    sizes = {one.size for one in known if one.url not in unchanged}
+    doubtful = [file for file in files if file.url not in unchanged and file.size in sizes]
+    found = zip(doubtful, engine.map(fingerprint_of, doubtful), strict=True)
+    fingerprints = {file.url: value for file, value in found if isinstance(value, str)}
+    loose = [one for one in known if one.url not in unchanged]
+    origins = _origins(doubtful, fingerprints, loose, files, out)
+
+    for one in origins.values():
+        del inputs[one.url]
+    inputs |= {f.url: replace(origins[f.url], url=f.url, stamp=f.stamp) for f in files if f.url in origins}
+    inputs |= {
+        f.url: replace(inputs[f.url], relative=relative_path(f.url, out)) for f in files if f.url in inputs
+    }
+
+    def stands(file: File) -> bool:
+        if not _is_as_scored(file, inputs):
+            return False
+        one = inputs[file.url]
+        same_values = all(one.partitions.get(key, value) == value for key, value in file.partitions)
+        return same_values and (one.recipe == recipe if rescore else bool(one.recipe))
+
+    todo = [file for file in files if not stands(file)]
+    moved = [file for file in doubtful if file.url in origins and origins[file.url].url != file.url]
+    names = {file.url: file.name for file in moved + todo}
+    taken = {one.source for url, one in inputs.items() if url not in names}
+    sources = {url: url if name in taken else name for url, name in names.items()}
+    fingerprints |= {file.url: inputs[file.url].fingerprint for file in todo if _is_as_scored(file, inputs)}
+    return Plan(inputs, todo, recipe, sources, fingerprints)
+
+
+def _is_as_scored(file: File, inputs: dict[str, Input]) -> bool:
+    return file.url in inputs and (inputs[file.url].size, inputs[file.url].stamp) == (file.size, file.stamp)
+
+
+def _origins(
+    doubtful: list[File], fingerprints: dict[str, str], loose: list[Input], files: list[File], out: Folder
+) -> dict[str, Input]:
+    """The scored input whose content each file has, if that input was only touched, or has left its place."""
+    origins = {one.url: one for one in loose if fingerprints.get(one.url) == one.fingerprint}
+    by_content = defaultdict(list)
+    for one in loose:
+        if one.url not in origins:
+            by_content[one.fingerprint].append(one)
+    listed = {file.url for file in files}
+    for file in doubtful:
+        if file.url in fingerprints and file.url not in origins:
+            twins = by_content[fingerprints[file.url]]
+            if twin := next((one for one in twins if one.url in listed or _has_left(one, file, out)), None):
+                twins.remove(twin)
+                origins[file.url] = twin
+    return origins
+
+
+def _has_left(one: Input, file: File, out: Folder) -> bool:
+    """Of an input that this run does not list. If it is still in its place, `file` is a second input.
+
+    In a copy of a project, the original still has the file at its URL, so its place in the copy counts too.
+    """
+    return any(map(partial(_is_gone, one, file), dict.fromkeys([beside(one, out), one.url])))
+
+
+def _is_gone(one: Input, file: File, url: str) -> bool:
+    if (there := stat(url)) is None or os.path.realpath(url) == os.path.realpath(file.url):
+        return True
+    return (there.size, there.stamp) != (one.size, one.stamp) and fingerprint_of(there) != one.fingerprint

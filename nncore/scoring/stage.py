@@ -1,0 +1,150 @@
+"""Scoring the planned files in parallel, into parts that wait out of sight."""
+
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+from nncore.arrays.engine import Engine
+from nncore.features.drift_counts import DriftCounts
+from nncore.run import Run
+from nncore.scoring.owner import relative_path
+from nncore.scoring.piece import Receipt, Scorer, Task
+from nncore.scoring.plan import Failure, Plan, attempt, is_steady
+from nncore.sources import File, Piece, pieces
+from nncore.spec import Reading
+from nncore.store.folder import digest
+from nncore.store.scores import STAGED, Input, ScoreFolder
+
+
+@dataclass(frozen=True)
+class Staged:
+    """The files that were scored whole."""
+
+    inputs: dict[str, Input] = field(default_factory=dict)
+    receipts: list[Receipt] = field(default_factory=list)
+    drift_counts: DriftCounts = field(default_factory=DriftCounts)
+    #: A name for the staged files of each input.
+    stems: list[str] = field(default_factory=list)
+    #: Why each of the bad files was not scored, by URL.
+    failures: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def rejected(self) -> int:
+        return sum(receipt.rejected for receipt in self.receipts)
+
+    def without(self, failures: dict[str, str]) -> "Staged":
+        """The same, with these inputs counted among the bad files."""
+        dropped = {name for url in failures for name in self.inputs[url].parts + self.inputs[url].rejects}
+        return replace(
+            self,
+            inputs={url: one for url, one in self.inputs.items() if url not in failures},
+            receipts=[each for each in self.receipts if dropped.isdisjoint(each.parts + each.rejects)],
+            failures=self.failures | failures,
+        )
+
+
+def stage(plan: Plan, scorer: Scorer, reading: Reading, out: ScoreFolder, engine: Engine, run: Run) -> Staged:
+    """Score every piece that an earlier run has not. A file that is bad or changes is left for the next."""
+    out.folder.require_move()
+    out.mark(complete=False)
+    waiting, stems, tasks, failures = out.staged(), {}, {}, {}
+    for file, found in zip(plan.todo, engine.map(partial(_pieces, reading), plan.todo), strict=True):
+        if isinstance(found, Failure):
+            failures[file.url] = found.message
+        elif found is not None:
+            source = plan.sources[file.url]
+            key = digest(file.url, file.size, file.stamp, source, plan.recipe, len(found))
+            stems[file] = f"{STAGED}/{key}"
+            named = [(piece, f"{stems[file]}-{piece.index}") for piece in found]
+            tasks[file] = [Task(piece, source, stem, f"{stem}.receipt" in waiting) for piece, stem in named]
+    out.discard_staged(but=list(stems.values()))
+
+    items: list[Task | File] = [file for file in tasks if file.url not in plan.fingerprints]
+    items += [task for some in tasks.values() for task in some]
+    fingerprints: dict[str, str | Failure | None] = {**plan.fingerprints}
+    receipts: dict[str, Receipt | Failure | None] = {}
+    drift_counts, rows, total = DriftCounts(), 0, sum(map(len, tasks.values()))
+
+    def done(item: Task | File, result: Any) -> None:
+        nonlocal drift_counts, rows
+        if isinstance(item, File):
+            fingerprints[item.url] = result
+            return
+        receipts[item.stem] = result
+        if isinstance(result, Receipt):  # A tally for each piece would grow with the input.
+            drift_counts, rows, result.drift_counts = (
+                drift_counts + result.drift_counts,
+                rows + result.rows,
+                DriftCounts(),
+            )
+        run.progress("Scoring", len(receipts), total, f"{rows:,} rows")
+
+    engine.map(scorer, items, done)
+
+    steady = dict(zip(tasks, engine.map(is_steady, list(tasks)), strict=True))
+    whole: dict[File, list[Receipt]] = {}
+    for file in filter(steady.get, tasks):
+        results = [fingerprints[file.url], *(receipts[task.stem] for task in tasks[file])]
+        if failure := next((result for result in results if isinstance(result, Failure)), None):
+            failures[file.url] = failure.message
+        elif None not in results:
+            whole[file] = [result for result in results if isinstance(result, Receipt)]
+    failures |= _too_many_rejects(whole, scorer.settings.rejects)
+
+    staged = Staged(drift_counts=drift_counts, failures=dict(sorted(failures.items())))
+    good = [file for file in whole if file.url not in failures]
+    for file in good:
+        staged.receipts.extend(whole[file])
+        staged.stems.append(stems[file])
+        staged.inputs[file.url] = Input(
+            file.url,
+            file.size,
+            file.stamp,
+            str(fingerprints[file.url]),
+            scorer.partitions(file),
+            plan.recipe,
+            source="" if scorer.model.id else plan.sources[file.url],
+            parts=[name for receipt in whole[file] for name in receipt.parts],
+            rejects=[name for receipt in whole[file] for name in receipt.rejects],
+            relative=relative_path(file.url, out.folder),
+        )
+    if staged.rejected:
+        run.warn("{:,} of {:,} rows are bad and were set aside.".format(*_rejects(staged.receipts)))
+    if sum(receipt.rows for receipt in staged.receipts) == rows:
+        return staged
+    # Rows that will not be published must not count as drift.
+    stored = (out.folder.read_json([f"{task.stem}.receipt"])[0] for file in good for task in tasks[file])
+    return replace(
+        staged,
+        drift_counts=sum(
+            (DriftCounts.from_json(receipt["drift_counts"]) for receipt in stored), DriftCounts()
+        ),
+    )
+
+
+def _too_many_rejects(whole: dict[File, list[Receipt]], allowed: float) -> dict[str, str]:
+    """If the run as a whole has more bad rows than are allowed: the files that have too, with the figures."""
+    if _rejected_share([receipt for own in whole.values() for receipt in own]) <= allowed:
+        return {}
+    return {
+        file.url: "{:,} of {:,} rows are bad, ".format(*_rejects(own))
+        + f"more than the share of {allowed:g} that `rejects` allows. The first: "
+        + next(receipt.refusal for receipt in own if receipt.refusal)
+        for file, own in whole.items()
+        if _rejected_share(own) > allowed
+    }
+
+
+def _rejects(receipts: list[Receipt]) -> tuple[int, int]:
+    """The number of bad rows, and of all rows."""
+    rejected = sum(receipt.rejected for receipt in receipts)
+    return rejected, rejected + sum(receipt.rows for receipt in receipts)
+
+
+def _rejected_share(receipts: list[Receipt]) -> float:
+    rejected, rows = _rejects(receipts)
+    return rejected / max(rows, 1)
+
+
+def _pieces(reading: Reading, file: File) -> list[Piece] | Failure | None:
+    return attempt(file, lambda: pieces(file, reading))

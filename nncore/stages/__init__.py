@@ -1,1 +1,0 @@
-"""What the tasks call: prepare, train, evaluate, gate, score."""

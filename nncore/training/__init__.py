@@ -1,0 +1,1 @@
+"""From labelled rows to a version: ingestion, fitting, search, calibration and the gate."""

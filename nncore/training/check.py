@@ -1,0 +1,111 @@
+"""Holding a pipeline against its data: the plan, and every problem that can be found. Nothing is written."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from nncore import sources
+from nncore.arrays.engine import Engine, engine_for
+from nncore.arrays.machine import BASE_BYTES, budget_bytes
+from nncore.errors import UserError, nearest
+from nncore.evaluation.labelled import Source
+from nncore.network.theta import count_parameters
+from nncore.run import Noting, Run
+from nncore.scoring.plan import list_inputs
+from nncore.spec import Pipeline
+from nncore.store.folder import Folder
+from nncore.training.fit import design, reserve_reading
+from nncore.training.prepare import class_weights, ingest
+from nncore.training.roles import assign, named_columns, naming_problems
+
+
+@contextmanager
+def _noting(problems: list[str]) -> Iterator[None]:
+    try:
+        yield
+    except UserError as error:
+        problems.append(str(error))
+
+
+def check(job: Pipeline, run: Run) -> dict[str, Any]:
+    run, problems = Noting(run), list[str]()
+    plan: dict[str, Any] = dict.fromkeys(
+        ("files", "rows", "bytes", "parameters", "memory_bytes", "budget_bytes"), 0
+    )
+    plan |= {"columns": [], "classes": [], "layers": [], "problems": problems, "warnings": run.warnings}
+    needed: list[str] = []
+    label = job.evaluate.label or job.train.label
+    with _noting(problems):
+        plan["budget_bytes"] = budget_bytes(job.memory)
+        with engine_for(job.memory, job.scheduler) as engine:
+            if job.train.data or not (job.score.data or job.evaluate.data):
+                needed = _training(job, engine, run, plan)
+    if job.score.data:
+        with _noting(problems):
+            if not job.score.out:
+                raise UserError("Scoring needs `out` under `score`: a place for the scores.")
+            list_inputs(job.score.data, Folder.at(job.score.out), True)
+        with _noting(problems):
+            problems += _lacking(job.score.data, [*needed, job.train.id, *job.score.keep], job)
+    if job.evaluate.data:
+        with _noting(problems):
+            problems += _lacking(job.evaluate.data, [*needed, label], job)
+    return plan | {"problems": list(dict.fromkeys(problems))}
+
+
+def _training(job: Pipeline, engine: Engine, run: Run, plan: dict[str, Any]) -> list[str]:
+    """Fill in the plan as far as the data allows, and return the columns that a model would need."""
+    if not job.train.data:
+        raise UserError("Training needs `data` under `train`: the files of labelled rows.")
+    files = sources.find(job.train.data)
+    plan |= {"files": len(files), "bytes": sum(file.size for file in files)}
+    source = Source.of_files(files, job.reading, named_columns(job.train), engine)
+    if problems := naming_problems(source, job.train):
+        plan["problems"] += problems
+        return []
+    # Read on past bad rows, so that they can all be shown.
+    data = ingest(
+        source,
+        reserve_reading(assign(source, job.train), engine),
+        job.train.model_copy(update={"rejects": 1}),
+        engine,
+        run,
+        keep=False,
+    )
+    skipped, plan["rows"] = data.seen.skipped, data.seen.profile.rows
+    try:
+        skipped.report(job.train.rejects, run)
+    except UserError as error:
+        plan["problems"] += [
+            str(error),
+            *(
+                "{file}, row {row}, column {column!r}: {value!r} {reason}.".format(**e)
+                for e in skipped.examples[1:]
+            ),
+        ]
+    made = design(data, job.train)
+    layers = [made.encoder.width, *made.shapes[0], made.target.units]
+    with _noting(plan["problems"]):
+        made.reserve(engine)
+    fixed = max(engine.reserved, BASE_BYTES + sum(made.need))
+    plan |= {
+        "columns": data.roles.report(made.encoder),
+        "classes": made.target.names,
+        "layers": layers,
+        "parameters": count_parameters(layers),
+        "memory_bytes": max(fixed, min(fixed + 2 * data.encoded_bytes(made.encoder), engine.budget)),
+    }
+    class_weights(job.train, made.target)
+    return [spec.name for spec in made.encoder.specs if not spec.optional]
+
+
+def _lacking(data: list[str], names: list[str], job: Pipeline) -> list[str]:
+    if not (files := sources.find(data, allow_empty=True)):
+        return []
+    found = sources.survey(files, job.reading, names).columns
+    match = sources.Names(list(found)).match
+    return [
+        f"{files[0].url} has no column {name!r}. {nearest(name, found)}"
+        for name in names
+        if name and found and not match(name)
+    ]

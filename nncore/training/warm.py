@@ -1,0 +1,64 @@
+"""A warm start: an earlier network, grown to take new columns, categories and classes."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from nncore.errors import UserError
+from nncore.features.buffers import strings
+from nncore.features.encoder import Encoder
+from nncore.features.target import Target
+from nncore.features.vocabulary import positions
+from nncore.model import Model
+from nncore.network.theta import Network
+
+#: The bias of a new class's unit, at which it takes almost nothing from the others.
+NEWCOMER = -5.0
+
+
+def grown(old: Model, fresh: Encoder, target: Target) -> tuple[Encoder, Target, Network]:
+    """Known columns keep their scaling, and known inputs and classes their weights. New weights start at 0."""
+    if target.multilabel != old.target.multilabel:
+        raise UserError(
+            "A warm start cannot change between one label a row and several. Leave `warm_start` out."
+        )
+    before = {
+        (f.spec.name.casefold(), f.spec.kind, f.spec.width): k for k, f in enumerate(old.encoder.features)
+    }
+    origins = [before.get((f.spec.name.casefold(), f.spec.kind, f.spec.width)) for f in fresh.features]
+    features = [
+        f if k is None else replace(old.encoder.features[k].grown(f), spec=f.spec)
+        for f, k in zip(fresh.features, origins, strict=True)
+    ]
+    encoder, target = replace(fresh, features=tuple(features)), _with_absent_classes(target, old.target)
+    sizes = [encoder.width, *old.network.sizes[1:-1], target.units]
+    output = old.network.output if target.units > 1 else "sigmoid"
+    network = Network.zeros(sizes, encoder.dtype, old.network.activation, output)
+
+    weights = list(old.network.weights)
+    first = np.zeros((1 + encoder.width, weights[0].shape[1]))
+    first[0] = weights[0][0]
+    for position, origin in enumerate(origins):
+        if origin is not None:
+            known = old.encoder.inputs_of(origin)
+            first[1 + encoder.inputs_of(position)[: len(known)]] = weights[0][1 + known]
+    weights[0] = first
+    by_class = (
+        weights[-1] if old.target.units == len(old.target.names) else np.hstack([-weights[-1], weights[-1]])
+    )
+    newcomer = np.eye(len(by_class), 1) * NEWCOMER
+    places = positions(strings(target.names), strings(old.target.names))
+    weights[-1] = np.hstack([by_class, newcomer])[:, places[-target.units :]]
+    for view, w in zip(network.weights, weights, strict=True):
+        view[:] = w
+    return encoder, target, network
+
+
+def _with_absent_classes(target: Target, old: Target) -> Target:
+    """Classes that the new rows happen to lack stay, after the others."""
+    found = positions(strings(old.names), strings(target.names))
+    absent = [name for name, place in zip(old.names, found, strict=True) if place < 0]
+    kind = target.type if not absent or old.type == target.type else "string"
+    return replace(
+        target, names=target.names + absent, prior=(*target.prior, *[0.0] * len(absent)), type=kind
+    )
