@@ -23,7 +23,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import tables
-from nncore.arrays.engine import engine_for
+from nncore.arrays.connect import engine_for
 from nncore.evaluation.labelled import Source
 from nncore.features.buffers import matrix
 from nncore.features.indexed import rows_of

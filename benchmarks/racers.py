@@ -14,7 +14,7 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.sparse
 
-from nncore.arrays.engine import engine_for
+from nncore.arrays.connect import engine_for
 from nncore.evaluation.labelled import Reader, Source
 from nncore.features.split import Split
 from nncore.network.block import Block

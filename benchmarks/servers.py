@@ -14,8 +14,8 @@ _SERVE = (
 
 
 def _import_stages():
-    for name in ("train", "score_piece"):
-        importlib.import_module(f"nncore.stages.{name}")
+    for name in ("training.train", "scoring.piece"):
+        importlib.import_module(f"nncore.{name}")
 
 
 @contextmanager

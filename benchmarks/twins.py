@@ -24,7 +24,7 @@ def load(path):
 
 def _parts(model, kinds):
     """The features of some kinds by name, each with the rows of Θ⁽¹⁾ᵀ that its inputs select."""
-    first, encoder = model.network.weights[0].astype(np.float64), model.encoder
+    first, encoder = model.network.transposed[0].astype(np.float64), model.encoder
     return {
         feature.spec.name: (feature, first[1 + encoder.inputs_of(k)])
         for k, feature in sorted(enumerate(encoder.features), key=lambda pair: pair[1].spec.name)
@@ -36,12 +36,12 @@ def _dense(model):
     """The weights and bias of the numbers, with their scaling folded in. None is far enough out to clip."""
     parts = _parts(model, ("number", "vector")).values()
     w = np.concatenate([np.array(f.scale)[:, None] * rows[: f.dense_width] for f, rows in parts])
-    return w, model.network.weights[0][0] - np.concatenate([f.centre for f, _ in parts]) @ w
+    return w, model.network.transposed[0][0] - np.concatenate([f.centre for f, _ in parts]) @ w
 
 
 def _last(model):
     """The output layer with its calibration folded in, which is exact for one unit and for softmax."""
-    w = model.network.weights[1] * model.decision.slope
+    w = model.network.transposed[1] * model.decision.slope
     return w[1:], w[0] + model.decision.shift
 
 
@@ -132,7 +132,7 @@ def table(model, folder, sample):
 
 
 def pixels(model, folder, sample):
-    (w, b), last, decision = _dense(model), model.network.weights[1], model.decision
+    (w, b), last, decision = _dense(model), model.network.transposed[1], model.decision
     as_list = len(model.specs) == 1
     constants = {"w": w, "b": b, "w2": last[1:], "b2": last[0]}
     constants |= {"slope": np.array([decision.slope], float), "shift": np.array(decision.shift, float)}
@@ -152,7 +152,7 @@ def pixels(model, folder, sample):
 
 
 def libsvm(model, folder, sample):
-    first = model.network.weights[0]
+    first = model.network.transposed[0]
     joblib.dump(_mlp([(first[1:], first[0]), _last(model)], model.target.units), folder / "mlp.joblib")
 
 

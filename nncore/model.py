@@ -15,7 +15,7 @@ from nncore.features.numbers import Numbers
 from nncore.features.split import Split
 from nncore.features.target import Target
 from nncore.network.decision import Decision
-from nncore.network.propagation import log_hypothesis, logits, output_rows
+from nncore.network.propagation import logits, output_rows
 from nncore.network.theta import Array, Network
 
 
@@ -45,15 +45,15 @@ class Model:
         return self.encoder.specs
 
     def score(self, columns: Columns, *, raw: bool = False) -> Scored:
-        rows = self.encoder.encode(columns)
+        block, drift_counts = self.encoder.encode(columns)
         network, decision, step = self.network, self.decision, output_rows(self.network)
-        count, dtype = len(rows.compact), network.flat.dtype
+        count, dtype = len(block), network.flat.dtype
         probabilities = np.empty((count, len(self.target.names)), dtype, order="F")
         h = np.empty((count, network.sizes[-1]), dtype, order="F") if raw else None
         choices = []
         for start in range(0, max(count, 1), step):
             part = slice(start, start + step)
-            z = logits(network, rows.compact[part], rows.expansion.applied)
+            z = logits(network, block[part])
             some = decision.probabilities(network, z)
             choices.append(decision.choose(some))
             if count <= step:  # An ordinary batch is one part, and needs no copy.
@@ -61,9 +61,9 @@ class Model:
             else:
                 probabilities[part] = some
             if h is not None:
-                h[part] = np.exp(log_hypothesis(network, z))
+                h[part] = np.exp(network.loss.log_hypothesis(z))
         chosen = np.concatenate(choices)
-        drift_counts = replace(rows.drift_counts, predictions=decision.spread(probabilities, chosen))
+        drift_counts = replace(drift_counts, predictions=decision.spread(probabilities, chosen))
         return Scored(self.target.values(chosen), probabilities, h, drift_counts)
 
     def __str__(self) -> str:

@@ -1,15 +1,17 @@
-"""What a stage tells whoever runs it. The command line and Prefect each listen in their own way."""
+"""How the steps of a flow report to whoever runs them. The command line and Prefect each listen in their own way."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial, wraps
 from itertools import count
-from typing import TypeVar
+from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
 
 T = TypeVar("T")
+P = ParamSpec("P")
 
 
 class Run:
-    """A run that nobody watches: stages are plain calls, and warnings go to the log."""
+    """A run that nobody watches: tasks are plain calls, and warnings go to the log."""
 
     #: The same across retries of one run; empty where there are no retries.
     id: str = ""
@@ -17,12 +19,12 @@ class Run:
     #: A scheduled training does nothing when data and settings are unchanged.
     scheduled: bool = False
 
-    def stage(self, name: str, work: Callable[[], T], detail: str = "") -> T:
-        """Do one named stage. Under Prefect it is a task, and `detail` completes the task run's name."""
-        return work()
+    def perform(self, name: str, step: Callable[..., T], arguments: Sequence[Any]) -> T:
+        """Do one named step. Under Prefect it is a task, joined to the tasks that made its arguments."""
+        return step(*arguments)
 
     def progress(self, name: str, done: float, total: float, detail: str = "") -> None:
-        """Say how far a long stage has come. It is called often, on the thread that began the run."""
+        """Say how far a long step has come. It is called often, on the thread that began the run."""
 
     def counter(self, name: str, total: int) -> Callable[..., None]:
         """Something to call as each of `total` parts ends."""
@@ -41,8 +43,8 @@ class Noting(Run):
         self.id, self.scheduled, self._run = run.id, run.scheduled, run
         self.warnings: list[str] = []
 
-    def stage(self, name: str, work: Callable[[], T], detail: str = "") -> T:
-        return self._run.stage(name, work, detail)
+    def perform(self, name: str, step: Callable[..., T], arguments: Sequence[Any]) -> T:
+        return self._run.perform(name, step, arguments)
 
     def progress(self, name: str, done: float, total: float, detail: str = "") -> None:
         self._run.progress(name, done, total, detail)
@@ -50,3 +52,26 @@ class Noting(Run):
     def warn(self, message: str) -> None:
         self.warnings.append(message)
         self._run.warn(message)
+
+
+class Context(Protocol):
+    """What all the steps of one flow share, such as its settings and its engine."""
+
+    @property
+    def run(self) -> Run: ...
+
+
+C = TypeVar("C", bound=Context)
+
+
+def task(step: Callable[Concatenate[C, P], T]) -> Callable[Concatenate[C, P], T]:
+    """Mark a function as a step of a flow. Without Prefect this changes nothing.
+
+    Its first argument is the flow's context, and the others are the results of earlier steps.
+    """
+
+    @wraps(step)
+    def performed(context: C, /, *arguments: P.args, **_: P.kwargs) -> T:
+        return context.run.perform(step.__name__.replace("_", " "), partial(step, context), arguments)
+
+    return performed

@@ -118,7 +118,9 @@ class Train(Input):
         title="Lambda",
         description="The penalty λ. Several are searched. By default the validation rows choose it.",
     )
-    optimizer: Literal["auto", "lbfgs", "adam", "gd"] = Field("auto", description="How Θ is found.")
+    optimizer: Literal["auto", "whitened", "lbfgs", "adam", "gd"] = Field(
+        "auto", description="How Θ is found."
+    )
     steps: int = Field(0, ge=0, description="The most iterations or epochs. With 0, thetapipe chooses.")
     learning_rate: float = Field(
         0, ge=0, description="The step size of adam and gd. With 0, thetapipe chooses."

@@ -1,18 +1,17 @@
-"""Small generated data, and the stages as one-line calls."""
+"""Small generated data, and the flows as one-line calls."""
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from nncore.arrays.engine import engine_for
-from nncore.evaluation import evaluate
+from nncore.arrays.connect import engine_for
 from nncore.evaluation.labelled import Source
 from nncore.network.theta import Network
 from nncore.run import Noting, Run
-from nncore.scoring import score
 from nncore.sources import as_table, table_pieces
 from nncore.spec import Pipeline, Train
-from nncore.training import fit, train
+from nncore.training.fit import Fitting, fit
+from thetapipe import flows
 
 
 def blobs(rows=1200, classes=(0, 1), seed=0, columns=4, spread=1.0):
@@ -39,7 +38,7 @@ def fitted(columns, parent=None, run=None, memory="", **settings):
     """Train on columns in memory, whose label is y."""
     with engine_for(memory) as engine:
         source = Source.of_table(as_table(columns))
-        return fit.fit(source, Train(label="y", **settings), engine, run or Run(), parent=parent)
+        return fit(Fitting(source, Train(label="y", **settings), engine, run or Run(), parent=parent))
 
 
 def scored(model, columns):
@@ -61,16 +60,16 @@ def train_job(folder, data, run=None, job=None, **settings):
     pipeline = Pipeline(
         model=str(folder / "model"), train={"data": data, "label": "y"} | settings, **job or {}
     )
-    return train.train(pipeline, run or Run())
+    return flows.training(pipeline, run or Run())
 
 
 def evaluate_job(folder, data, job=None, **settings):
     pipeline = Pipeline(model=str(folder / "model"), evaluate={"data": data} | settings, **job or {})
-    return evaluate.evaluate(pipeline, Run())
+    return flows.evaluation(pipeline, Run())
 
 
 def score_job(folder, data, out="scores", job=None, **settings):
     """The result of scoring, and the scores."""
     section = {"data": data, "out": str(folder / out)} | settings
-    result = score.score(Pipeline(model=str(folder / "model"), score=section, **job or {}), Run())
+    result = flows.scoring(Pipeline(model=str(folder / "model"), score=section, **job or {}), Run())
     return result, pq.read_table(folder / out)

@@ -1,4 +1,4 @@
-"""The stages of a job, with or without Prefect. Each imports the engine only when it is called."""
+"""What the commands and the Prefect flows share: the flow of each section of a job, and its registry."""
 
 from glob import glob
 from typing import TYPE_CHECKING
@@ -6,35 +6,22 @@ from typing import TYPE_CHECKING
 from nncore.errors import Unfinished, UserError, without_credentials
 from nncore.run import Run
 from nncore.spec import Pipeline
+from thetapipe import flows
 from thetapipe.reports.summary import Result
 
 if TYPE_CHECKING:
     from nncore.store.registry import Registry
 
 
-def train(job: Pipeline, run: Run) -> Result:
-    from nncore.training.train import train
-
-    return train(job, run)
-
-
-def evaluate(job: Pipeline, run: Run) -> Result:
-    from nncore.evaluation.evaluate import evaluate
-
-    return evaluate(job, run)
-
-
 def score(job: Pipeline, run: Run) -> Result:
-    from nncore.scoring.score import score
-
-    if not (result := score(job, run))["published"]:
+    if not (result := flows.scoring(job, run))["published"]:
         # Their readers wait in vain, so the run counts as failed.
         message = f"The scores for {result['out']} were held back for drift. `drift: warn` publishes them."
         raise Unfinished(message, result)
     return result
 
 
-STAGES = {"train": train, "evaluate": evaluate, "score": score}
+STAGES = {"train": flows.training, "evaluate": flows.evaluation, "score": score}
 
 
 def open_registry(model: str) -> tuple["Registry", str]:

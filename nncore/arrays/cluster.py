@@ -24,7 +24,13 @@ class Cluster(Engine):
             ) from error
 
     def run(
-        self, graph: Graph, results: Sequence[TaskRef], kept: Sequence[TaskRef] = (), done: Done | None = None
+        self,
+        graph: Graph,
+        results: Sequence[TaskRef],
+        kept: Sequence[TaskRef] = (),
+        done: Done | None = None,
+        *,
+        parallel: bool = True,
     ) -> tuple[list[Any], list[Any]]:
         # Θ is in the graph on purpose: unlike scattered data, it outlives any worker.
         with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1TB"}):

@@ -1,16 +1,17 @@
-"""Where graphs are computed: on this machine's threads, or on a dask.distributed cluster."""
+"""Computing graphs on this machine's threads. A cluster does the same through its subclass."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from functools import partial
 from operator import itemgetter
 from typing import Any, TypeVar
 
 import dask.local
+import dask.threaded
 from dask.task_spec import TaskRef
 
 from nncore.arrays.graph import Graph
-from nncore.arrays.machine import BASE_BYTES, THREAD_BYTES, budget_bytes, computing, thread_count
+from nncore.arrays.machine import BASE_BYTES, THREAD_BYTES, thread_count
 from nncore.arrays.memory import Need
 from nncore.arrays.spill import MemoryBudget, SpillStore
 from nncore.errors import UserError
@@ -35,9 +36,18 @@ class Engine:
         self._pool: ThreadPoolExecutor | None = None
 
     def run(
-        self, graph: Graph, results: Sequence[TaskRef], kept: Sequence[TaskRef] = (), done: Done | None = None
+        self,
+        graph: Graph,
+        results: Sequence[TaskRef],
+        kept: Sequence[TaskRef] = (),
+        done: Done | None = None,
+        *,
+        parallel: bool = True,
     ) -> tuple[list[Any], list[Any]]:
-        """The values of `results`; and for `kept`, handles that later graphs can take as arguments."""
+        """The values of `results`; and for `kept`, handles that later graphs can take as arguments.
+
+        A graph that is not `parallel` is one chain of work, which another thread would only delay.
+        """
         positions = {ref.key: k for k, ref in enumerate(results)}
 
         def after(key: Any, value: Any, *_: Any) -> None:
@@ -45,18 +55,13 @@ class Engine:
                 done(positions[key], value)
 
         self._pool = self._pool or ThreadPoolExecutor(self.threads, "thetapipe")
-        # Handing a lone task to another thread would only add to its time.
-        pool = self._pool if len(graph.tasks) > 2 else dask.local.synchronous_executor
-        keys = [ref.key for ref in (*results, *kept)]
+        threaded = partial(dask.threaded.get, pool=self._pool, chunksize=1)
+        get, keys = (
+            threaded if parallel and len(graph.tasks) > 2 else dask.local.get_sync,
+            [ref.key for ref in (*results, *kept)],
+        )
         try:
-            values = dask.local.get_async(
-                pool.submit,
-                self.threads,
-                graph.tasks,
-                keys,
-                callbacks=[(None, None, None, after, None)],
-                chunksize=1,
-            )
+            values = get(graph.tasks, keys, callbacks=[(None, None, None, after, None)])
         except BaseException:
             self._drain()
             raise
@@ -134,18 +139,3 @@ def _nothing(_: Any) -> None:
 
 def _first(count: int, done: Done | None) -> Done:
     return lambda k, value: done(k, value) if done and k < count else None
-
-
-@contextmanager
-def engine_for(memory: str = "", scheduler: str = "") -> Iterator[Engine]:
-    if scheduler:
-        from nncore.arrays.cluster import Cluster
-
-        engine: Engine = Cluster(budget_bytes(memory), scheduler)
-    else:
-        engine = Engine(budget_bytes(memory))
-    try:
-        with computing():
-            yield engine
-    finally:
-        engine.close()

@@ -20,6 +20,8 @@ from nncore.errors import UserError
 
 #: The interpreter with its libraries, and a thread's batch in its several forms.
 BASE_BYTES, THREAD_BYTES = 300 * 10**6, 300 * 10**6
+#: The numbers of two of glibc's settings, and the second one's default.
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, MMAP_BYTES = -1, -3, 2**17
 
 
 def cgroup_limits(root: Path = Path("/")) -> Iterator[int]:
@@ -82,17 +84,18 @@ def _mallopt() -> Any:
     return ctypes.CDLL(None).mallopt if platform.libc_ver()[0] == "glibc" else None
 
 
-def _keep_freed_memory(keep: bool) -> None:
-    """Set the limits that glibc would at last reach by itself, so that a tile reuses the pages of the last.
+def keep_freed_memory() -> None:
+    """Tell glibc to reuse the pages of one tile for the next. Without it, training on millions of rows takes 16% longer.
 
-    Dask starts its workers with glibc told to hand all freed memory back, which doubles the time.
-    Between tasks, that holds again.
+    It cannot be undone, so only a program that owns its process calls this.
     """
-    given = os.getenv("MALLOC_TRIM_THRESHOLD_", "")
-    if (mallopt := _mallopt()) and (keep or given.isdigit()):
-        trim, mmap = -1, -3
-        mallopt(trim, 2**26 if keep else min(int(given), 2**31 - 1))
-        mallopt(mmap, 2**25 if keep else 2**17)
+    _set_malloc(2**26, 2**25)
+
+
+def _set_malloc(trim_bytes: int, mmap_bytes: int) -> None:
+    if mallopt := _mallopt():
+        mallopt(M_TRIM_THRESHOLD, min(trim_bytes, 2**31 - 1))
+        mallopt(M_MMAP_THRESHOLD, mmap_bytes)
 
 
 _lock = threading.Lock()
@@ -104,13 +107,16 @@ _before: list[int] = []
 def computing() -> Iterator[None]:
     """The process as it should be while any task runs.
 
-    BLAS gets one thread: the chunks fill the cores, and sums keep their order.
+    BLAS gets one thread: the chunks fill the cores, and sums keep their order. Dask starts its workers with
+    glibc told to hand all freed memory back, which doubles a task's time, so that is lifted meanwhile.
     """
     global _holders, _before
+    trim_bytes = os.getenv("MALLOC_TRIM_THRESHOLD_", "")
     with _lock:
         if not _holders:
             _before = [library.num_threads for library in _libraries()]
-            _keep_freed_memory(True)
+            if trim_bytes.isdigit():
+                keep_freed_memory()
         _holders += 1
         _set_threads([1] * len(_before))  # by every holder, as some builds keep a limit for each thread
     try:
@@ -120,4 +126,5 @@ def computing() -> Iterator[None]:
             _holders -= 1
             if not _holders:
                 _set_threads(_before)
-                _keep_freed_memory(False)
+                if trim_bytes.isdigit():
+                    _set_malloc(int(trim_bytes), MMAP_BYTES)

@@ -13,6 +13,10 @@ from nncore.arrays.engine import Engine
 from nncore.errors import UserError
 from nncore.features.buffers import from_numpy, to_numpy, valid
 from nncore.features.columns import ColumnSpec
+from nncore.features.drift_counts import DriftCounts
+from nncore.features.encoder import Encoder
+from nncore.features.target import Target
+from nncore.network.block import Block
 from nncore.network.theta import Array
 from nncore.run import Run
 from nncore.spec import Reading
@@ -206,3 +210,9 @@ class Reader:
             )
             for row in np.flatnonzero(~(weights >= 0)).tolist()
         ]
+
+
+def encoded(encoder: Encoder, target: Target, batch: Labelled) -> tuple[Block, DriftCounts]:
+    """The rows as the network takes them, with their class codes and weights."""
+    block, drift_counts = encoder.encode(batch.columns)
+    return block.labelled(target.codes(batch.columns[target.spec], batch.url), batch.weights), drift_counts

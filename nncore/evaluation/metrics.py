@@ -6,9 +6,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from nncore.network import units
-from nncore.network.block import Block, Finish, as_it_is
-from nncore.network.cost import Totals, cost, loss_and_delta
+from nncore.kernels import units
+from nncore.network.block import Block
+from nncore.network.cost import Totals, cost, weighted_loss
 from nncore.network.decision import Decision
 from nncore.network.propagation import summed
 from nncore.network.targets import one_hot
@@ -24,12 +24,27 @@ def row_losses(decision: Decision, scores: Array, labels: Array) -> Array:
     if not decision.independent(scores.shape[1]):
         return np.asarray(-scores[np.arange(len(scores)), labels])
     y = one_hot(labels, scores.shape[1], scores.dtype)
-    units.logistic_loss(scores.copy(), y)
-    return np.asarray(y.mean(axis=1))
+    return np.asarray(units.logistic_loss(scores.copy(), y)[0].mean(axis=1))
 
 
 def weighted_sum(values: Array, block: Block) -> float:
     return float((values if block.weights is None else values * block.weights).sum(dtype=np.float64))
+
+
+def log_losses(network: Network, decisions: list[Decision], block: Block) -> Array:
+    """The summed log loss of a block under each decision."""
+
+    def each(rows: Block, z: Array) -> Array:
+        assert rows.labels is not None
+        return np.array(
+            [weighted_sum(row_losses(d, d.scores(network, z), rows.labels), rows) for d in decisions]
+        )
+
+    return summed(network, block, each)
+
+
+def mean_log_loss(network: Network, decision: Decision, block: Block) -> float:
+    return float(log_losses(network, [decision], block)[0]) / block.m
 
 
 def bin_edges(bins: int) -> Array:
@@ -54,8 +69,8 @@ class Outcomes:
     ranks: Array
 
     @classmethod
-    def of(cls, network: Network, decision: Decision, block: Block, finish: Finish = as_it_is) -> Self:
-        return summed(network, block, partial(cls._of, network, decision), finish)
+    def of(cls, network: Network, decision: Decision, block: Block) -> Self:
+        return summed(network, block, partial(cls._of, network, decision))
 
     @classmethod
     def _of(cls, network: Network, decision: Decision, block: Block, z: Array) -> Self:
@@ -88,7 +103,7 @@ class Outcomes:
         return cls(
             len(block),
             block.m,
-            loss_and_delta(network, z, block)[0],
+            weighted_loss(network, z, block)[0],
             log_loss,
             float(w @ right),
             by_class,

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from nncore.kernels.compiler import compiled
-from nncore.kernels.simd import at_least, at_most, load, prefetch_columns, reaches, store, where_reached
+from nncore.kernels.simd import at_least, at_most, load, reaches, store, where_reached
+from nncore.kernels.sparse import Sparse
 from nncore.network.block import Block
-from nncore.network.sparse import Sparse
 from nncore.network.theta import Array
 
 #: So many rows at a time that what is written stays in the first-level cache.
@@ -33,8 +33,6 @@ class Expansion(NamedTuple):
         return 2 * len(self.column) + len(self.bases)
 
     def applied(self, block: Block) -> Block:
-        if not self.each:
-            return block
         index = np.empty((len(block), self.each), np.int32)
         value = np.empty(index.shape, block.dense.dtype)
         if len(self.column):
@@ -63,7 +61,6 @@ def _fill_knots(
     zero, one = np.float32(0), np.float32(1)
     for top in range(np.uint64(0), np.uint64(len(dense)), np.uint64(STRIP)):
         rows = np.uint64(min(STRIP, len(dense) - top))
-        prefetch_columns(dense[top + np.uint64(STRIP) :][:STRIP])
         for c in range(len(column)):
             source = np.uint64(column[c])
             for i in range(rows):

@@ -12,7 +12,7 @@ from nncore.features.columns import ColumnSpec
 from nncore.features.drift_counts import Counts, histogram, stride
 from nncore.features.feature import Encoded, Feature
 from nncore.features.vocabulary import Frequencies, looked_up, positions
-from nncore.network.sparse import Sparse
+from nncore.kernels.sparse import Sparse
 from nncore.network.theta import Array
 
 UNSEEN, MISSING, FIRST_VALUE = range(3)

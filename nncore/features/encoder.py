@@ -34,18 +34,6 @@ MOST_KNOTS, ALL_KNOTS, ROWS_PER_KNOT = 48, 240, 100
 
 
 @dataclass(frozen=True, eq=False)
-class Rows:
-    """A batch, encoded but for its knots and codes, which take more room as sparse inputs."""
-
-    compact: Block
-    expansion: Expansion
-    drift_counts: DriftCounts
-
-    def whole(self) -> Block:
-        return self.expansion.applied(self.compact)
-
-
-@dataclass(frozen=True, eq=False)
 class Encoder:
     """The network's inputs are the dense ones of each feature in turn, then the sparse ones of each."""
 
@@ -149,7 +137,7 @@ class Encoder:
                 others.append((feature, dense, codes, sparse.start))
         return Scalars(scalars), others
 
-    def encode(self, columns: Columns) -> Rows:
+    def encode(self, columns: Columns) -> tuple[Block, DriftCounts]:
         rows, (scalars, others) = len(columns[self.features[0].spec]), self._steps
         by_rows = any(feature.dense_width > 1 for feature, *_ in others)
         dense = np.empty((rows, self.dense_width), self.dtype, order="C" if by_rows else "F")
@@ -163,12 +151,15 @@ class Encoder:
             if part is not None:
                 lists.append(replace(part, index=part.index + first) if first else part)
         block = Block(
-            dense, side_by_side(lists, rows) if lists else None, codes=codes if codes.shape[1] else None
+            dense,
+            side_by_side(lists, rows) if lists else None,
+            codes=codes if codes.shape[1] else None,
+            expansion=self.expansion.applied if self.expansion.each else None,
         )
         drift_counts = DriftCounts(
             rows, {feature.spec.name: counts[feature.spec.name] for feature in self.features}
         )
-        return Rows(block, self.expansion, drift_counts)
+        return block, drift_counts
 
     def describe(self) -> dict[str, Any]:
         features = [{field.name: getattr(f, field.name) for field in fields(f)} for f in self.features]

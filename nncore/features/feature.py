@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from nncore.features.columns import ColumnSpec
 from nncore.features.drift_counts import Counts
-from nncore.network.sparse import Sparse
+from nncore.kernels.sparse import Sparse
 from nncore.network.theta import Array
 
 

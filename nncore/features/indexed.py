@@ -11,7 +11,7 @@ from nncore.features.buffers import list_parts, to_numpy
 from nncore.features.columns import ColumnSpec
 from nncore.features.drift_counts import Counts, histogram
 from nncore.features.feature import Encoded, Feature
-from nncore.network.sparse import Sparse
+from nncore.kernels.sparse import Sparse
 from nncore.network.theta import Array
 
 #: A feature with larger values than this is scaled down to it.

@@ -17,7 +17,7 @@ from nncore.features.drift_counts import Counts, histogram
 from nncore.features.feature import Encoded, Feature
 from nncore.features.hashing import FNV_OFFSET, FNV_PRIME, GOLDEN
 from nncore.kernels.compiler import compiled, vectorised
-from nncore.network.sparse import Sparse
+from nncore.kernels.sparse import Sparse
 from nncore.network.theta import Array
 
 BITS = 20

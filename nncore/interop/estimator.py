@@ -14,7 +14,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from nncore import sources
-from nncore.arrays.engine import engine_for
+from nncore.arrays.connect import engine_for
 from nncore.errors import UserError
 from nncore.evaluation.labelled import Source
 from nncore.features.columns import Columns, ColumnSpec
@@ -25,7 +25,7 @@ from nncore.interop.weights import register
 from nncore.network.theta import Array
 from nncore.run import Run
 from nncore.spec import Train
-from nncore.training.fit import fit
+from nncore.training.fit import Fitting, fit
 from nncore.training.prepare import DISTINCT_ROWS
 
 LABEL, WEIGHT = "(y)", "(sample_weight)"
@@ -88,7 +88,7 @@ class NetworkClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
                     raise UserError("Every sample weight is zero. Give some rows a weight above zero.")
             few = not is_lazy(X) and X.shape[0] < DISTINCT_ROWS
             settings = self._settings(head, classes, weighted=sample_weight is not None, few=few)
-            fitted = fit(source, settings, engine, Run(), holdout=False)
+            fitted = fit(Fitting(source, settings, engine, Run(), holdout=False))
         model = fitted.model
         if model.specs[0].kind == "sparse" and not is_table(X):
             model = naming.with_all_indices(model, self.n_features_in_)

@@ -56,7 +56,7 @@ class Graph:
 
 def build(model: Model) -> onnx.ModelProto:
     g, network, target = Graph(model), model.network, model.target
-    layers = [w.astype(np.float64) for w in network.weights]
+    layers = [w.astype(np.float64) for w in network.transposed]
     z = _first_layer(g, model, layers[0])
     for w in layers[1:]:
         z = g("Gemm", g(network.activation.title(), z), g.real(w[1:]), g.real(w[0]))

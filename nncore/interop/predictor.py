@@ -13,7 +13,7 @@ import numpy as np
 from nncore.features.columns import Columns, ColumnSpec
 from nncore.interop import inputs
 from nncore.model import Model
-from nncore.network.propagation import forward, log_hypothesis
+from nncore.network.propagation import forward
 from nncore.network.theta import Array
 from nncore.store.registry import Registry
 
@@ -76,7 +76,7 @@ class Predictor:
             return mapped(partial(self._serially, answer), x, empty)
         if len(parts := inputs.parts(self.model, x)) == 1:
             return self._part(answer, parts[0])
-        from nncore.arrays.engine import engine_for
+        from nncore.arrays.connect import engine_for
 
         with engine_for() as engine:
             return np.concatenate(engine.map(partial(self._part, answer), parts))
@@ -99,8 +99,8 @@ class Predictor:
         return chosen if self.model.target.multilabel else self.classes[chosen]
 
     def _layers(self, columns: Columns) -> Array:
-        *hidden, z = forward(self.model.network, self.model.encoder.encode(columns).whole())
-        return np.hstack([*hidden, np.exp(log_hypothesis(self.model.network, z))])
+        a, z = forward(self.model.network, self.model.encoder.encode(columns)[0].expanded())
+        return np.hstack([*a[1:], np.exp(self.model.network.loss.log_hypothesis(z))])
 
     def __repr__(self) -> str:
         """Control characters in names are shown, and not obeyed."""

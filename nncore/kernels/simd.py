@@ -2,6 +2,7 @@
 
 Left to itself, the compiler loads and stores a running sum for every term, and waits for each step of a
 formula before it starts the next. Lanes add, subtract, multiply and divide, with each other and with numbers.
+This is Numba's low-level extension API. `load` and `store` check no bounds.
 """
 
 import operator
@@ -10,11 +11,9 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core.cgutils import get_or_insert_function
+from numba.core import cgutils
 from numba.extending import intrinsic as _intrinsic
 from numba.extending import models, overload, register_model
-
-from nncore.kernels.compiler import inlined
 
 intrinsic: Callable[[Callable[..., Any]], Callable[..., Any]] = _intrinsic(prefer_literal=True)
 
@@ -33,7 +32,7 @@ class _Model(models.PrimitiveModel):  # type: ignore[misc]
 
 
 def _address(context: Any, builder: Any, kind: Any, array: Any, at: Any, lanes: Lanes) -> Any:
-    data = context.make_array(kind)(context, builder, array).data
+    data = cgutils.create_struct_proxy(kind)(context, builder, value=array).data
     return builder.bitcast(builder.gep(data, [at]), context.get_value_type(lanes).as_pointer())
 
 
@@ -60,39 +59,7 @@ def store(_: Any, array: Any, at: Any, lanes: Any) -> Any:
     return (types.void(array, types.intp, lanes), build) if array.layout == "C" else None
 
 
-@inlined
-def prefetch(array: Any, at: int, count: int) -> None:
-    """Start to bring array.flat[at : at + count] into the cache."""
-    for line in range(0, count, 16):
-        _prefetch(array, at + line)
-
-
-@inlined
-def prefetch_columns(a: Any) -> None:
-    """The processor foresees a run through rows, but not one through many columns at once."""
-    if a.strides[0] == a.itemsize:
-        for k in range(a.shape[1]):
-            prefetch(a, k * (a.strides[1] // a.itemsize), len(a))
-
-
-@intrinsic
-def _prefetch(_: Any, array: Any, at: Any) -> Any:
-    def build(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        data = context.make_array(array)(context, builder, values[0]).data
-        byte, word = (
-            builder.bitcast(builder.gep(data, [values[1]]), ir.IntType(8).as_pointer()),
-            ir.IntType(32),
-        )
-        kind = ir.FunctionType(ir.VoidType(), [byte.type, word, word, word])
-        builder.call(
-            get_or_insert_function(builder.module, kind, "llvm.prefetch.p0"),
-            [byte, word(0), word(3), word(1)],
-        )
-
-    return types.void(array, types.intp), build
-
-
-def in_each(builder: Any, value: Any, count: int) -> Any:
+def _in_each(builder: Any, value: Any, count: int) -> Any:
     """For an intrinsic: one value in each of so many lanes."""
     first = builder.insert_element(ir.VectorType(value.type, count)(None), value, ir.IntType(32)(0))
     return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), count)(None))
@@ -108,7 +75,7 @@ def _lane_by_lane(instructions: Callable[..., Any]) -> Callable[..., Any]:
             if isinstance(kind, Lanes):
                 return value
             value = context.cast(builder, value, kind, getattr(result, "dtype", result))
-            return in_each(builder, value, result.count) if isinstance(result, Lanes) else value
+            return _in_each(builder, value, result.count) if isinstance(result, Lanes) else value
 
         def build(context: Any, builder: Any, _: Any, values: Any) -> Any:
             return instructions(
@@ -123,7 +90,7 @@ def _lane_by_lane(instructions: Callable[..., Any]) -> Callable[..., Any]:
 def _arithmetic(symbol: Any, instruction: str) -> None:
     apply = _lane_by_lane(lambda builder, a, b: getattr(builder, instruction)(a, b, flags=["contract"]))
 
-    @overload(symbol, jit_options={"forceinline": True})
+    @overload(symbol)
     def _(a, b):  # type: ignore[no-untyped-def]
         return (lambda a, b: apply(a, b)) if isinstance(a, Lanes) or isinstance(b, Lanes) else None
 
@@ -146,8 +113,8 @@ def where_reached(_: Any, x: Any, level: Any, number: Any, otherwise: Any) -> An
     """The number, in the lanes where x ≥ level."""
 
     def build(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        reached = builder.fcmp_ordered(">=", values[0], in_each(builder, values[1], x.count))
-        return builder.select(reached, in_each(builder, values[2], x.count), values[3])
+        reached = builder.fcmp_ordered(">=", values[0], _in_each(builder, values[1], x.count))
+        return builder.select(reached, _in_each(builder, values[2], x.count), values[3])
 
     return x(x, x.dtype, x.dtype, x), build
 
@@ -170,7 +137,7 @@ def exact_exp(_: Any, x: Any) -> Any:
     def build(context: Any, builder: Any, _: Any, values: Any) -> Any:
         name, kind = f"llvm.exp.v{x.count}f64" if isinstance(x, Lanes) else "llvm.exp.f64", values[0].type
         return builder.call(
-            get_or_insert_function(builder.module, ir.FunctionType(kind, [kind]), name), values
+            builder.module.declare_intrinsic(name, fnty=ir.FunctionType(kind, [kind])), values
         )
 
     return x(x), build

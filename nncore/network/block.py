@@ -6,7 +6,8 @@ from typing import Self
 
 import numpy as np
 
-from nncore.network.sparse import Sparse
+from nncore.kernels.sparse import Sparse
+from nncore.network.targets import one_hot
 from nncore.network.theta import Array
 
 
@@ -21,8 +22,10 @@ class Block:
     labels: Array | None = None
     #: None counts every row once.
     weights: Array | None = None
-    #: rows × categories, in either memory order, until a `Finish` has made them into sparse inputs.
+    #: rows × categories, in either memory order. As sparse inputs, they and the knots take several times the room.
     codes: Array | None = None
+    #: Makes the codes and the knots into sparse inputs, if that is still to be done.
+    expansion: Callable[["Block"], "Block"] | None = None
 
     def __len__(self) -> int:
         return len(self.dense)
@@ -48,14 +51,27 @@ class Block:
             for part in (self.dense, self.labels, self.weights, self.codes)
         )
         assert dense is not None
-        return type(self)(dense, None if self.sparse is None else self.sparse[rows], labels, weights, codes)
+        return type(self)(
+            dense, None if self.sparse is None else self.sparse[rows], labels, weights, codes, self.expansion
+        )
+
+    def expanded(self) -> "Block":
+        """The rows with all their inputs, as the network takes them."""
+        return self.expansion(self) if self.expansion else self
+
+    def targets(self, z: Array) -> Array:
+        """A new matrix y for these rows, of the same shape and type as their z⁽ᴸ⁾."""
+        assert self.labels is not None
+        return one_hot(self.labels, z.shape[1], z.dtype)
 
     def tiles(self, rows: int) -> Iterator[Self]:
         return (self[start : start + rows] for start in range(0, len(self), rows))
 
     def labelled(self, labels: Array, weights: Array | None = None) -> Self:
         return replace(
-            self, labels=labels, weights=None if weights is None else weights.astype(self.dense.dtype)
+            self,
+            labels=labels,
+            weights=None if weights is None else weights.astype(self.dense.dtype, copy=False),
         )
 
     @classmethod
@@ -71,12 +87,5 @@ class Block:
             np.concatenate(labels) if labels else None,
             np.concatenate(weights) if weights else None,
             np.concatenate(codes) if codes else None,
+            blocks[0].expansion,
         )
-
-
-Finish = Callable[[Block], Block]
-"""Adds the inputs that are worked out for a few rows at a time, as all the rows have no room for them."""
-
-
-def as_it_is(block: Block) -> Block:
-    return block

@@ -6,10 +6,8 @@ from typing import Self
 
 import numpy as np
 
-from nncore.network import units
 from nncore.network.block import Block
-from nncore.network.propagation import accumulate, backward, forward, log_normalised, tile_rows
-from nncore.network.targets import one_hot
+from nncore.network.propagation import accumulate, backward, forward, tile_rows
 from nncore.network.theta import Array, Network
 
 
@@ -26,38 +24,38 @@ class Totals:
         return type(self)(self.m + other.m, self.loss + other.loss, self.gradient + other.gradient)
 
 
-def loss_and_delta(network: Network, z: Array, x: Block) -> tuple[float, Array]:
-    """−Σ_i Σ_k [y log h + (1 − y) log(1 − h)], and δ⁽ᴸ⁾ = h − y, both weighted by row. z is overwritten."""
-    assert x.labels is not None
-    y = one_hot(x.labels, z.shape[1], z.dtype)
-    if network.output == "softmax":
-        log_h = log_normalised(z)
-        np.subtract(np.exp(log_h), y, out=z)
-        y *= -log_h
-    else:
-        units.logistic_loss(z, y)
+def weighted_loss(network: Network, z: Array, x: Block) -> tuple[float, Array]:
+    """The loss summed over the rows and the output units, and δ⁽ᴸ⁾, both weighted by row. z is overwritten."""
+    losses, delta = network.loss.losses_and_delta(z, x.targets(z))
     if x.weights is not None:
-        y *= x.weights[:, None]
-        z *= x.weights[:, None]
-    return float(y.sum(dtype=np.float64)), z
+        losses *= x.weights[:, None]
+        delta *= x.weights[:, None]
+    return float(losses.sum(dtype=np.float64)), delta
+
+
+def backpropagate(network: Network, x: Block, sums: list[Array]) -> tuple[float, list[Array]]:
+    """Add the gradient of some rows' loss to `sums`, which hold each Δ⁽ˡ⁾ transposed. Returns that loss and each δ."""
+    a, z = forward(network, x)
+    loss, output_delta = weighted_loss(network, z, x)
+    deltas = backward(network, a, output_delta)
+    accumulate(sums, a, deltas)
+    return loss, deltas
 
 
 def totals(network: Network, block: Block, *, gradient: bool = True) -> Totals:
     """One pass over a block, tile by tile, for its loss and its gradient."""
-    loss = 0.0
-    sums = network.at(np.zeros(len(network.flat) if gradient else 0))
-    for x in block.tiles(tile_rows(network)):
-        layers = forward(network, x)
-        tile_loss, delta = loss_and_delta(network, layers[-1], x)
-        loss += tile_loss
+    loss, sums = 0.0, network.at(np.zeros(len(network.flat) if gradient else 0))
+    for x in map(Block.expanded, block.tiles(tile_rows(network))):
         if gradient:
-            accumulate(sums.weights, x, layers, backward(network, layers, delta))
+            loss += backpropagate(network, x, sums.transposed)[0]
+        else:
+            loss += weighted_loss(network, forward(network, x)[1], x)[0]
     return Totals(block.m, loss, sums.flat)
 
 
 def penalty(network: Network) -> float:
-    """Σ Θ², bias columns left out."""
-    return sum(units.sum_of_squares(w[1:]) for w in network.weights)
+    """Σ Θ², bias columns left out. It is summed in float64, with no copy of Θ."""
+    return sum(float(np.einsum("ij,ij->", w[1:], w[1:], dtype=np.float64)) for w in network.transposed)
 
 
 def cost(network: Network, sums: Totals, lam: float) -> float:
@@ -68,8 +66,8 @@ def cost(network: Network, sums: Totals, lam: float) -> float:
 def gradient(network: Network, sums: Totals, lam: float) -> Array:
     """∂J/∂Θ = (Δ + λΘ) / m, with no penalty on the bias columns. It is shaped like Network.flat."""
     result = network.at(np.multiply(network.flat, lam, dtype=np.float64))
-    for w in result.weights:
-        w[0] = 0
+    for theta in result.thetas:
+        theta[:, 0] = 0
     flat = result.flat
     flat += sums.gradient
     flat /= sums.m

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nncore.network import units
-from nncore.network.propagation import log_hypothesis, log_normalised
+from nncore.kernels import units
+from nncore.network.losses import log_normalised
 from nncore.network.theta import Array, Network
 
 
@@ -32,7 +32,7 @@ class Decision:
         shift = np.array(self.shift, z.dtype)
         if self.independent(z.shape[1]):
             return np.asarray(z * self.slope + shift)
-        return log_normalised(log_hypothesis(network, z) * self.slope + shift)
+        return log_normalised(network.loss.log_hypothesis(z) * self.slope + shift)
 
     def probabilities(self, network: Network, z: Array) -> Array:
         """rows × classes, column-major."""
@@ -40,8 +40,7 @@ class Decision:
         if not self.independent(z.shape[1]):
             return np.asarray(np.exp(scores))
         odds = np.array(scores.T, order="C") if self.multilabel else np.stack([-scores[:, 0], scores[:, 0]])
-        units.activate(odds, units.SIGMOID)
-        return odds.T
+        return units.activate(odds).T
 
     def choose(self, probabilities: Array) -> Array:
         """A class code for each row; for multilabel, a matrix of yes and no."""

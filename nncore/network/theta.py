@@ -8,11 +8,13 @@ from itertools import pairwise
 from typing import Any, Literal, Self
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import DTypeLike
 
 from nncore.errors import MAX_PARAMETERS, UserError
+from nncore.kernels import units
+from nncore.kernels.shapes import Array as Array
+from nncore.network.losses import LOSSES, Loss
 
-Array = NDArray[Any]
 Activation = Literal["sigmoid", "tanh", "relu"]
 Output = Literal["sigmoid", "softmax"]
 
@@ -27,7 +29,7 @@ class Network:
     output: Output = "sigmoid"
 
     @cached_property
-    def weights(self) -> list[Array]:
+    def transposed(self) -> list[Array]:
         """Each Θ⁽ˡ⁾ transposed: row 0 is the bias, and the weights of one input lie side by side."""
         ends = np.cumsum([(s + 1) * t for s, t in pairwise(self.sizes)])
         return [
@@ -35,10 +37,22 @@ class Network:
             for part, t in zip(np.split(self.flat, ends[:-1]), self.sizes[1:], strict=True)
         ]
 
-    @property
+    @cached_property
     def thetas(self) -> list[Array]:
         """Each Θ⁽ˡ⁾, of shape s_(l+1) × (s_l + 1). Column 0 multiplies the bias unit."""
-        return [w.T for w in self.weights]
+        return [w.T for w in self.transposed]
+
+    @property
+    def loss(self) -> Loss:
+        return LOSSES[self.output]
+
+    def g(self, z: Array) -> Array:
+        """The activation of the hidden units, in the place of z."""
+        return units.activate(z, self.activation)
+
+    def times_slope(self, delta: Array, a: Array) -> Array:
+        """δ ∘ g′(z), from a = g(z), in the place of δ."""
+        return units.times_slope(delta, a, self.activation)
 
     def at(self, flat: Array) -> Self:
         """The same layers with other weights."""
@@ -115,7 +129,7 @@ def randomised(network: Network, rng: np.random.Generator, spread: Array) -> Net
     fresh = network.at(aligned_zeros(network.flat.shape, network.flat.dtype))
     if len(network.sizes) == 2:
         return fresh
-    first, *later = fresh.weights
+    first, *later = fresh.transposed
     first[1 : len(spread) + 1] = (
         rng.standard_normal((len(spread), first.shape[1]), np.float32) * spread[:, None]
     )

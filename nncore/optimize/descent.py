@@ -3,13 +3,11 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
-
-import numpy as np
+from typing import Any, NamedTuple
 
 from nncore.errors import UserError
 from nncore.network.theta import Array, Network
-from nncore.optimize.interface import Objective, Optimizer, State
+from nncore.optimize.interface import Objective, Optimizer
 
 
 @dataclass(frozen=True)
@@ -32,16 +30,24 @@ class Stopping:
         return since >= max(self.patience, len(losses) // 4) * (1 if best < 0.97 * self.guess else 8)
 
 
+class Best(NamedTuple):
+    """The Θ to keep, with its validation loss and its λ."""
+
+    theta: Array
+    loss: float
+    lam: float
+
+
 @dataclass(eq=False)
 class Descent:
-    optimizer: Optimizer
+    optimizer: Optimizer[Any]
     objective: Objective
     stopping: Stopping
     #: The loss of a network on the validation rows, if there are any.
     validate: Callable[[Network], float] | None = None
-    state: State = field(default_factory=dict)
-    #: The Θ to keep, and its λ.
-    best: State = field(default_factory=dict)
+    #: The optimizer's, or None before the first step.
+    state: Any = None
+    best: Best | None = None
     history: list[dict[str, Any]] = field(default_factory=list)
 
     @property
@@ -56,18 +62,17 @@ class Descent:
     @property
     def finished(self) -> bool:
         spent = self.progress >= self.stopping.most - 1e-9
-        return bool(self.state) and (
-            spent or bool(self.state["converged"]) or self.stopping.stalled(self.losses)
-        )
+        return bool(self.state) and (spent or self.state.converged or self.stopping.stalled(self.losses))
 
     @property
     def loss(self) -> float:
         """The validation loss of the Θ that is kept."""
-        return float(self.best["loss"])
+        return self.best.loss if self.best else math.inf
 
     @property
     def network(self) -> Network:
-        return self._at(self.best["theta"])
+        assert self.best
+        return self._at(self.best.theta)
 
     def _at(self, flat: Array) -> Network:
         return self.objective.network.at(flat.astype(self.objective.network.flat.dtype, copy=False))
@@ -77,7 +82,7 @@ class Descent:
             self.state = self.optimizer.init(self.objective)
             self._note(0)
         self.state = self.optimizer.step(self.objective, self.state)
-        if not np.isfinite(self.state["cost"]):
+        if not math.isfinite(self.state.cost):
             raise UserError(
                 f"The cost is no longer finite after step {self.progress:g}, so nothing was saved. "
                 "Choose a lower `learning_rate`, or leave it out; and leave `scaling` on."
@@ -87,14 +92,10 @@ class Descent:
         )
 
     def _note(self, step: float) -> None:
-        theta, cost = self.state["theta"], float(self.state["cost"])
+        theta, cost = self.state.theta, self.state.cost
         loss = self.validate(self._at(theta)) if self.validate else math.inf
         if not (self.best and self.stopping.patience and self.validate) or loss <= self.loss:
-            self.best = {
-                "theta": theta,
-                "loss": np.array(loss),
-                "lambda": self.state.get("lambda", np.array(self.objective.lam)),
-            }
+            self.best = Best(theta, loss, getattr(self.state, "lam", self.objective.lam))
         if math.isfinite(cost):
             self.history.append(
                 {"step": round(step, 3), "cost": cost, "validation": loss if self.validate else None}

@@ -1,76 +1,78 @@
 """Methods whose every step sees all the rows: L-BFGS and plain gradient descent."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from nncore.network.theta import Array
-from nncore.optimize.interface import Objective, Optimizer, State
+from nncore.optimize.interface import Objective, Optimizer
 from nncore.optimize.line_search import Trial, strong_wolfe
 
+#: The pairs that L-BFGS remembers. Nocedal and Wright advise between 3 and 20.
 HISTORY = 10
-#: Converged once the cost has stood still, to rounding, for so many steps.
+#: A method has converged once the cost has stood still, to rounding, for so many steps.
 STILL_STEPS = 5
 
 
-def _first(objective: Objective) -> State:
+class Pair(NamedTuple):
+    """A move s of Θ, and the change y that it made in the gradient. Both are empty until there is one."""
+
+    s: Array
+    y: Array
+
+
+class State(NamedTuple):
+    theta: Array
+    cost: float
+    gradient: Array
+    #: The last moves, oldest first. Gradient descent keeps none.
+    pairs: list[Pair]
+    #: The length of the last step.
+    length: float = 0.5
+    still_steps: int = 0
+    converged: bool = False
+
+
+def _first(objective: Objective, pairs: int) -> State:
     theta = objective.network.flat.astype(np.float64)
-    cost, gradient = objective(theta)
-    counters = {"steps": np.array(0), "still": np.array(0), "converged": np.array(False)}
-    return {"theta": theta, "cost": np.array(cost), "gradient": gradient, **counters}
+    return State(theta, *objective(theta), [Pair(np.zeros(0), np.zeros(0))] * pairs)
 
 
 def _searched(objective: Objective, state: State, direction: Array, length: float) -> State:
     """The state after a line search along a direction."""
 
     def along(length: float) -> Trial:
-        cost, gradient = objective(state["theta"] + length * direction)
+        cost, gradient = objective(state.theta + length * direction)
         return Trial(length, cost, float(gradient @ direction), gradient)
 
-    start = Trial(0.0, float(state["cost"]), float(state["gradient"] @ direction), state["gradient"])
+    start = Trial(0.0, state.cost, float(state.gradient @ direction), state.gradient)
     noise = float(np.finfo(objective.network.flat.dtype).eps) * start.value
     found = strong_wolfe(along, start, length, noise) if start.slope < 0 else None
     if found is None:
-        return state | {"converged": np.array(True)}
-    still = (state["still"] + 1) * (start.value - found.value <= max(noise, 1e-13))
-    return state | {
-        "theta": state["theta"] + found.length * direction,
-        "cost": np.array(found.value),
-        "gradient": found.gradient,
-        "length": np.array(found.length),
-        "steps": state["steps"] + 1,
-        "still": still,
-        "converged": still >= STILL_STEPS,
-    }
+        return state._replace(converged=True)
+    still = state.still_steps + 1 if start.value - found.value <= max(noise, 1e-13) else 0
+    theta = state.theta + found.length * direction
+    return State(theta, found.value, found.gradient, state.pairs, found.length, still, still >= STILL_STEPS)
 
 
-class Lbfgs(Optimizer):
-    """The last HISTORY moves s, and the changes y that they made in the gradient, stand for the curvature."""
+class Lbfgs(Optimizer[State]):
+    """Limited-memory BFGS (Liu and Nocedal, 1989): the last moves stand for the curvature."""
 
     def init(self, objective: Objective) -> State:
-        return _first(objective) | {"pairs": np.array(0)}
+        return _first(objective, HISTORY)
 
     def step(self, objective: Objective, state: State) -> State:
-        count = int(state["pairs"])
-        pairs = [
-            (state[f"s{k % HISTORY}"], state[f"y{k % HISTORY}"])
-            for k in range(max(0, count - HISTORY), count)
-        ]
-        length = 1.0 if pairs else 1 / max(float(np.linalg.norm(state["gradient"])), 1e-12)
-        dtype = objective.network.flat.dtype
+        pairs, dtype = [pair for pair in state.pairs if len(pair.s)], objective.network.flat.dtype
+        length = 1.0 if pairs else 1 / max(float(np.linalg.norm(state.gradient)), 1e-12)
         new = _searched(
-            objective, state, -_inverse_hessian_times(pairs, state["gradient"].astype(dtype)), length
+            objective, state, -_inverse_hessian_times(pairs, state.gradient.astype(dtype)), length
         )
-        s, y = (
-            (new["theta"] - state["theta"]).astype(dtype),
-            (new["gradient"] - state["gradient"]).astype(dtype),
-        )
-        if s @ y > 1e-30:
-            new |= {f"s{count % HISTORY}": s, f"y{count % HISTORY}": y, "pairs": np.array(count + 1)}
-        return new
+        s, y = (new.theta - state.theta).astype(dtype), (new.gradient - state.gradient).astype(dtype)
+        return new._replace(pairs=[*state.pairs[1:], Pair(s, y)]) if s @ y > 1e-30 else new
 
 
-def _inverse_hessian_times(pairs: list[tuple[Array, Array]], q: Array) -> Array:
+def _inverse_hessian_times(pairs: list[Pair], q: Array) -> Array:
     """The two-loop recursion, in place."""
     alphas = []
     for s, y in reversed(pairs):
@@ -85,17 +87,16 @@ def _inverse_hessian_times(pairs: list[tuple[Array, Array]], q: Array) -> Array:
 
 
 @dataclass(frozen=True)
-class GradientDescent(Optimizer):
+class GradientDescent(Optimizer[State]):
     """Θ ← Θ − α ∂J/∂Θ. With no `rate` α, a line search finds one for each step."""
 
     rate: float = 0.0
 
     def init(self, objective: Objective) -> State:
-        return _first(objective) | {"length": np.array(0.5)}
+        return _first(objective, 0)
 
     def step(self, objective: Objective, state: State) -> State:
         if not self.rate:
-            return _searched(objective, state, -state["gradient"], 2 * float(state["length"]))
-        theta = state["theta"] - self.rate * state["gradient"]
-        cost, gradient = objective(theta)
-        return state | {"theta": theta, "cost": np.array(cost), "gradient": gradient}
+            return _searched(objective, state, -state.gradient, 2 * state.length)
+        theta = state.theta - self.rate * state.gradient
+        return State(theta, *objective(theta), [])

@@ -2,44 +2,41 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
-from typing import Protocol, Self, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
 from nncore.network.block import Block
-from nncore.network.cost import cost, gradient, totals
 from nncore.network.theta import Array, Network, aligned
 
 R = TypeVar("R")
+S = TypeVar("S")
 
-State = dict[str, Array]
-"""All that an optimizer remembers, so that it can be saved. Every state has these entries:
-
-theta      the flat Θ to validate and to keep
-cost       J(Θ); for a minibatch method, its mean over the last leg
-converged  whether further steps would change nothing
-"""
-
-Update = Callable[[State, Block, np.random.Generator, tuple[float, float]], None]
-"""Changes its own copy of a state by one block, given where the block starts in the leg, and its share of it."""
+Update = Callable[[S, Block, np.random.Generator, tuple[float, float]], None]
+"""Takes the minibatch steps of one chunk, in place. It is told where in the round the chunk starts, and its share."""
 
 
 class Rows(Protocol):
-    """Training rows, wherever they are."""
+    """Training rows in chunks, wherever they are."""
 
     @property
     def rows(self) -> int: ...
     @property
-    def m(self) -> float: ...
+    def m(self) -> float:
+        """The number of rows, or the sum of their weights."""
+
     @property
-    def legs(self) -> int: ...
+    def rounds(self) -> int:
+        """The rounds that make an epoch. After each, a training can validate, save its state or stop."""
+
     @property
-    def lanes(self) -> int: ...
+    def replicas(self) -> int:
+        """The copies of the state that take steps side by side, and are averaged after each round (local SGD)."""
+
+    def cost_and_gradient(self, network: Network, lam: float) -> tuple[float, Array]: ...
     def total(self, function: Callable[[Block], R]) -> R: ...
     def first(self, function: Callable[[Block], R]) -> R: ...
-    def map(self, function: Callable[[Block], Block]) -> Self: ...
-    def sweep(self, update: Update, state: State, leg: int, seed: int) -> State: ...
+    def sweep(self, update: Update[S], state: S, round_number: int, seed: int) -> S: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,18 +49,45 @@ class Objective:
 
     def __call__(self, flat: Array) -> tuple[float, Array]:
         """The cost and its gradient, from one pass."""
-        network = self.network.at(aligned(flat, self.network.flat.dtype))
-        sums = self.rows.total(partial(totals, network))
-        return cost(network, sums, self.lam), gradient(network, sums, self.lam)
+        return self.rows.cost_and_gradient(self.network.at(aligned(flat, self.network.flat.dtype)), self.lam)
 
 
-class Optimizer(Protocol):
-    def init(self, objective: Objective) -> State: ...
+class Optimizer(Protocol[S]):
+    """Its state is a NamedTuple of arrays, numbers and lists of them, so that a checkpoint can save it.
 
-    def step(self, objective: Objective, state: State) -> State:
-        """One full-batch iteration, or one leg of a minibatch epoch. The state that is given stays as it is."""
-        ...
+    Every state has `theta`, the flat Θ to validate and to keep; `cost`, which is J(Θ) or for a minibatch method
+    its mean over the last round; and `converged`, which says that further steps would change nothing.
+    """
+
+    def init(self, objective: Objective) -> S: ...
+
+    def step(self, objective: Objective, state: S) -> S:
+        """One full-batch iteration, or one round of minibatch steps. The state that is given stays as it is."""
 
     def epochs_at(self, objective: Objective, steps: int) -> float:
         """So many steps, in iterations or epochs."""
         return steps
+
+
+def map_leaves(function: Callable[..., Any], state: Any, *others: Any) -> Any:
+    """A state like these, which holds function(leaf, the same leaf of each other) for each array or number."""
+    if not isinstance(state, tuple | list):
+        return function(state, *others)
+    mapped = [map_leaves(function, *parts) for parts in zip(state, *others, strict=True)]
+    return mapped if isinstance(state, list) else type(state)(*mapped)
+
+
+def leaves(state: Any) -> list[Array]:
+    """The arrays and numbers of a state, in order."""
+    found: list[Array] = []
+    map_leaves(lambda leaf: found.append(np.asarray(leaf)), state)
+    return found
+
+
+def refilled(state: S, saved: list[Array]) -> S:
+    """A state like this one, with the saved leaves in place of its own."""
+    rest = iter(saved)
+    result: S = map_leaves(
+        lambda leaf: next(rest) if isinstance(leaf, np.ndarray) else next(rest).item(), state
+    )
+    return result

@@ -1,61 +1,58 @@
-"""What the minibatch methods share: the batches of a block, one pass over each, and counts of the sparse inputs."""
+"""What the minibatch methods share: the minibatches of a chunk, their gradient, and counts of the sparse inputs.
+
+The inputs of the network fall into a head and a tail. The head is the dense inputs and perhaps some leading
+sparse ones, whose columns of Θ⁽¹⁾ change at every step. A column of the tail changes only when a row holds its input.
+"""
 
 from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
 
-from nncore.kernels.compiler import compiled
 from nncore.network.block import Block
-from nncore.network.cost import loss_and_delta
-from nncore.network.propagation import accumulate, backward, forward
+from nncore.network.cost import backpropagate
 from nncore.network.theta import Array, Network, aligned_zeros
 from nncore.optimize.interface import Objective
 
+#: The edges between minibatches move by up to this share of one, so that each epoch groups the rows anew.
+EDGE_JITTER = 0.3
 
-def batches(block: Block, size: int, rng: np.random.Generator) -> Iterator[Block]:
-    """Views of about `size` rows, in a random order. The rows of a block are shuffled already."""
+
+def minibatches(block: Block, size: int, rng: np.random.Generator) -> Iterator[Block]:
+    """Views of about `size` rows, in a random order. The rows of a chunk are shuffled already."""
     count = max(1, round(len(block) / size))
     edges = np.linspace(0, len(block), count + 1)
-    edges[1:-1] += rng.uniform(-0.3, 0.3) * len(block) / count
+    edges[1:-1] += rng.uniform(-EDGE_JITTER, EDGE_JITTER) * len(block) / count
     bounds = edges.astype(int).tolist()
     return (block[bounds[k] : bounds[k + 1]] for k in rng.permutation(count).tolist())
 
 
-def propagate(network: Network, x: Block, head: int) -> tuple[float, list[Array], Array]:
-    """A batch's loss; its Δ⁽ˡ⁾, of which the first covers only the `head` leading inputs; and δ⁽²⁾."""
-    layers = forward(network, x)
-    loss, delta = loss_and_delta(network, layers[-1], x)
-    deltas = backward(network, layers, delta)
+def head_gradient(network: Network, x: Block, head: int) -> tuple[float, list[Array], Array]:
+    """A minibatch's summed loss; each Δ⁽ˡ⁾ in the shape of `heads`; and δ⁽²⁾, from which the tail learns."""
     sums = [aligned_zeros(w.shape, w.dtype) for w in heads(network, head)]
-    accumulate(sums, x, layers, deltas)
+    loss, deltas = backpropagate(network, x, sums)
     return loss, sums, deltas[0]
 
 
 def heads(network: Network, head: int) -> list[Array]:
-    """The weights that every step updates: all but those of the inputs after the `head` leading ones."""
-    first, *later = network.weights
+    """Each Θ⁽ˡ⁾ transposed, less the inputs after the `head` leading ones."""
+    first, *later = network.transposed
     return [first[: 1 + head], *later]
 
 
-def occurrences(objective: Objective, width: int) -> Array:
+def input_counts(objective: Objective, width: int) -> Array:
     """For each of `width` sparse inputs, the number of rows that hold it, and the sum of its squares.
 
     An input's penalty is shared out among the rows that hold it. A step then touches only the inputs of
     its own rows, and an epoch still pays the whole penalty.
     """
-    return objective.rows.total(partial(_occurrences, width))
+    return objective.rows.total(partial(_input_counts, width))
 
 
-def _occurrences(width: int, block: Block) -> Array:
-    sums = np.zeros((width, 2))
-    if (s := block.sparse) is not None:
-        _add_occurrences(sums, s.index[s.span], s.value[s.span])
-    return sums.T.astype(np.float32, order="C")
-
-
-@compiled
-def _add_occurrences(sums: Array, index: Array, value: Array) -> None:
-    for k in range(len(index)):
-        sums[index[k], 0] += 1
-        sums[index[k], 1] += value[k] * value[k]
+def _input_counts(width: int, block: Block) -> Array:
+    if (x := block.sparse) is None:
+        return np.zeros((2, width), np.float32)
+    index, value = x.index[x.span].astype(np.intp), x.value[x.span]
+    return np.array(
+        [np.bincount(index, minlength=width), np.bincount(index, value * value, width)], np.float32
+    )

@@ -54,7 +54,7 @@ def apply(matrix: Array, block: Block) -> Block:
 
 def fold(matrix: Array, network: Network) -> Network:
     """The network that does with x what this one does with x P."""
-    first, *later = network.weights
+    first, *later = network.transposed
     bias, dense, sparse = np.split(first, [1, 1 + matrix.shape[1]])
     flat = np.concatenate([part.ravel() for part in (bias, matrix @ dense, sparse, *later)])
     return replace(network, sizes=(len(matrix) + len(sparse), *network.sizes[1:]), flat=flat)

@@ -1,31 +1,72 @@
-"""The default method: minibatch steps along the principal axes of each layer's inputs, averaged over time.
+"""The default optimizer: minibatch steps in whitened coordinates, with a penalty that is learnt.
 
-Before each leg the axes are found afresh. Unless λ is given, the evidence of the rows then revises each
-layer's λ and the relevance of each input column.
+Each round does four things.
+
+1. A sample of rows gives the covariance of each layer's inputs (moments.py), and so its eigenbasis.
+2. Some thirty steps of RMSProp with momentum are taken in that basis (eigenbasis.py). This is the one-sided
+   form of EKFAC (George et al., 2018) and of SOAP (Vyas et al., 2024). The tail takes Adagrad steps (tail.py).
+3. The mean of those steps joins a running average, which is the Θ that is kept (Polyak averaging).
+4. Unless λ is given, the evidence revises each layer's λ and each input column's relevance (evidence.py).
+
+docs/maths.md gives the cost that this minimises.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
 
 from nncore.network.cost import penalty
 from nncore.network.theta import Array
 from nncore.optimize import moments, tail
-from nncore.optimize.axes import Frame, Leg
-from nncore.optimize.interface import Objective, State
-from nncore.optimize.minibatch import heads, occurrences
-from nncore.optimize.prior import Group, Prior, determined, revised
+from nncore.optimize.eigenbasis import Basis, Coordinates, Round, RoundState
+from nncore.optimize.evidence import Group, Prior, revised, well_determined
+from nncore.optimize.interface import Objective
+from nncore.optimize.minibatch import heads, input_counts
+from nncore.optimize.moments import Moments, Spectrum
 
-#: The spread of z at the first Θ, and about how far a first step moves it.
+#: The standard deviation of z⁽²⁾ at the first Θ, and about how far a first step moves it.
 FIRST_SPREAD, RATE = 2.0, 0.16
-#: A leg should have so many steps of so many rows.
-LEG_STEPS, BATCH_ROWS = 30, 512
-#: The rate falls from leg to leg. One in which a lane sees more rows than this counts as several.
-LONG_LEG = 60_000
-#: The average spans about this share of the run so far.
+#: A bias takes steps of this share of the rate, as it moves every row's z at once.
+BIAS_RATE = 0.2
+#: With a tail, the later layers take steps this many times shorter, so that the tail can keep up.
+TAIL_SLOWING = 3
+#: A round should have so many steps of so many rows. Large data takes larger minibatches, up to 8 times that.
+ROUND_STEPS, BATCH_ROWS = 30, 512
+#: The rate falls from round to round. One in which a replica sees more rows than this counts as several.
+LONG_ROUND = 60_000
+#: The running average spans about this share of the rounds so far.
 AVERAGED = 0.15
+#: This share of a layer's mean squared gradient is added to each, as RMSProp's ε.
+FLOOR = 0.2
+#: A round that diverges is taken again, with steps a quarter as long, up to so many times.
+ATTEMPTS = 12
+
+
+class State(NamedTuple):
+    #: The running average of the head, and the tail as it is.
+    theta: Array
+    #: The head of each layer after the last step, transposed.
+    latest: list[Array]
+    #: Adagrad's, for each sparse input. Empty if there is no tail.
+    accumulators: Array
+    #: Of the head's inputs. The covariance is in the coordinates of the prior.
+    inputs: Moments
+    relevance: Array
+    #: The λ of each layer.
+    lams: Array
+    #: The single λ whose L2 penalty equals the sum of the learnt penalties.
+    lam: float
+    #: What the rate is multiplied by, which is less than 1 once a round has diverged.
+    caution: float = 1.0
+    rounds: int = 0
+    #: The mean loss over the last round, without the penalty.
+    loss: float = math.inf
+    cost: float = math.inf
+    converged: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +79,7 @@ class Whitened:
     learns_penalty: bool = True
     #: Whether the first Θ is a trained one. A learnt penalty then pulls towards it, and not towards 0.
     warm: bool = False
-    #: How often a leg goes over its rows.
+    #: How often a round goes over its rows.
     passes: int = 1
     seed: int = 0
 
@@ -48,14 +89,10 @@ class Whitened:
 
     @property
     def head(self) -> int:
-        return len(self.prior.members)
-
-    @property
-    def anchored(self) -> bool:
-        return self.warm and self.learns_penalty
+        return len(self.prior.group_of)
 
     def epochs_at(self, objective: Objective, steps: int) -> float:
-        return steps * self.passes / objective.rows.legs
+        return steps * self.passes / objective.rows.rounds
 
     def init(self, objective: Objective) -> State:
         network, root, m = (
@@ -65,155 +102,145 @@ class Whitened:
         )
         mean, covariance = objective.rows.first(partial(moments.of_inputs, self.head))
         covariance = root.T @ covariance @ root
-        if self.head and not self.warm and len(network.sizes) > 2:
-            w, rng = network.weights[0][: 1 + self.head], np.random.default_rng(self.seed)
+        if self.head and not self.warm and len(network.sizes) > 2:  # Θ⁽¹⁾ starts as a draw from the prior.
+            w, rng = heads(network, self.head)[0], np.random.default_rng(self.seed)
             spread = FIRST_SPREAD * (np.diag(covariance) > 0) / np.sqrt(max(covariance.trace(), 1))
             w[1:] = root @ (rng.standard_normal(w[1:].shape) * spread[:, None])
             w[0] = rng.standard_normal(w.shape[1]) * FIRST_SPREAD / 2 - mean @ w[1:]
-        lams = np.full(len(network.weights), objective.lam)
-        if self.learns_penalty:  # Many inputs for few rows would overfit before the evidence had a say.
-            lams[:] = np.clip(max(2, 100 * covariance.trace() / m), *self._bounds(m))
+        lams = np.full(len(network.thetas), objective.lam)
+        if self.learns_penalty:  # Many inputs for few rows would overfit before the evidence could act.
+            lams[:] = np.clip(max(2, 100 * covariance.trace() / m), *self._lambda_range(m))
             lams[1:] *= 2
-        state = {f"live{k}": w.copy() for k, w in enumerate(heads(network, self.head))}
+        accumulators = np.zeros((0, 2), self.dtype)
         if network.sizes[0] > self.head:
-            counts, squares = occurrences(objective, network.sizes[0] - self.dense)
-            ledger = tail.first_ledger(counts, squares, None if self.learns_penalty else objective.lam)
-            state["ledger"] = ledger.astype(self.dtype)
-        return state | {
-            "theta": network.flat,
-            "mean": mean,
-            "covariance": covariance,
-            "relevance": np.ones(self.head, self.dtype),
-            "lams": lams,
-            "lambda": np.array(objective.lam),
-            "caution": np.array(1.0),
-            "steps": np.array(0),
-            "loss": np.array(np.inf),
-            "cost": np.array(np.inf),
-            "converged": np.array(False),
-        }
+            counts, squares = input_counts(objective, network.sizes[0] - self.dense)
+            given = None if self.learns_penalty else objective.lam
+            accumulators = tail.first_accumulators(counts, squares, given).astype(self.dtype)
+        latest, relevance = [w.copy() for w in heads(network, self.head)], np.ones(self.head, self.dtype)
+        return State(
+            network.flat, latest, accumulators, Moments(mean, covariance), relevance, lams, objective.lam
+        )
 
     def step(self, objective: Objective, state: State) -> State:
-        """One leg; taken again with shorter steps for as long as it diverges."""
         with np.errstate(all="ignore"):
-            for _ in range(12):
-                new = self._leg(objective, state)
-                if new["loss"] < 2 * state["loss"] + 1 and np.isfinite(new["cost"]):
+            for _ in range(ATTEMPTS):
+                new = self._round(objective, state)
+                if new.loss < 2 * state.loss + 1 and math.isfinite(new.cost):
                     break
-                state = state | {"caution": state["caution"] / 4}
+                state = state._replace(caution=state.caution / 4)
         return new
 
-    def _bounds(self, m: float) -> tuple[float, float]:
-        """The range of a learnt λ. A handful of rows is a truth table to learn, not a sample to doubt."""
+    def _lambda_range(self, m: float) -> tuple[float, float]:
+        """The bounds of a learnt λ. A handful of rows is a truth table to learn, not a sample to doubt."""
         most = min(30, (m / 100) ** 3)
         return min(0.3 if self.warm else 1e-6, most), most
 
-    def _leg(self, objective: Objective, state: State) -> State:
-        rows, leg, tailed = objective.rows, int(state["steps"]), "ledger" in state
-        before, relevance = objective.network.at(state["theta"]), state["relevance"]
-        most = min(max(rows.rows // 400, BATCH_ROWS // 2 if tailed else BATCH_ROWS), 8 * BATCH_ROWS)
-        batch_rows = min(max(rows.rows * self.passes // LEG_STEPS, 16), most)
-        activations, deltas = rows.first(partial(moments.of_layers, before, leg))
-        inputs = [
-            moments.Moments(state["mean"], state["covariance"] * relevance * relevance[:, None]),
-            *activations,
-        ]
-        spectra = [moments.spectrum(layer.covariance) for layer in inputs]
+    def _round(self, objective: Objective, state: State) -> State:
+        rows, before = objective.rows, objective.network.at(state.theta)
+        least = BATCH_ROWS // 2 if len(state.accumulators) else BATCH_ROWS
+        batch_rows = min(
+            max(rows.rows * self.passes // ROUND_STEPS, 16), max(rows.rows // 400, least), 8 * BATCH_ROWS
+        )
 
-        frames = []
-        carried: State = {name: state[name] for name in ("theta", "ledger") if name in state}
-        for k, (variances, vectors) in enumerate(spectra):
+        # 1. The eigenbasis of each layer's inputs.
+        hidden, deltas = rows.first(partial(moments.of_layers, before, state.rounds))
+        scaled = state.inputs.covariance * state.relevance * state.relevance[:, None]
+        inputs = [Moments(state.inputs.mean, scaled), *hidden]
+        spectra = [moments.spectrum(layer.covariance) for layer in inputs]
+        bases, layers = [], []
+        for k, spectrum in enumerate(spectra):
             # The curvature, as the product of its two factors, is the first guess at the squared gradient.
-            square = np.outer(np.append(self.dtype.type(1), variances), np.diag(deltas[k]) / batch_rows)
-            frame, z = self._frame(objective, state, k, inputs[k].mean, variances, vectors, square)
-            frames.append(frame)
-            carried |= {f"z{k}": z, f"square{k}": square, f"velocity{k}": z * 0, f"sum{k}": z * 0}
-        tail_steps = tail.RATE * float(state["caution"]), tail.BOOST * self.learns_penalty
-        plan = Leg(
+            square = np.outer(
+                np.append(self.dtype.type(1), spectrum.variances), np.diag(deltas[k]) / batch_rows
+            )
+            basis, u = self._basis(objective, state, k, inputs[k].mean, spectrum, square)
+            bases.append(basis)
+            layers.append(Coordinates(u, square, np.zeros_like(u), np.zeros_like(u)))
+
+        # 2. The minibatch steps.
+        tail_steps = tail.RATE * state.caution, tail.BOOST * self.learns_penalty
+        plan = Round(
             before.at(np.empty(0)),
-            frames,
+            bases,
             self.dense,
             batch_rows,
             self.passes,
             rows.m / rows.rows,
             *tail_steps,
         )
-        carried = rows.sweep(plan.update, carried | {"loss": np.zeros(3)}, leg, self.seed)
+        start = RoundState(state.theta, state.accumulators, layers, np.zeros(3))
+        end = rows.sweep(plan.update, start, state.rounds, self.seed)
+        network, (loss, weight, steps) = before.at(end.theta), end.totals.tolist()
+        averages = heads(network, self.head)
+        new = state._replace(
+            theta=end.theta, accumulators=end.accumulators, latest=[w.copy() for w in averages]
+        )
 
-        network, (loss, weight, steps) = before.at(carried["theta"]), carried["loss"]
-        new = state | {name: carried[name] for name in ("theta", "ledger") if name in state}
-        for k, (w, old) in enumerate(zip(heads(network, self.head), heads(before, self.head), strict=True)):
-            new[f"live{k}"] = w.copy()
-            w[:] = old + (frames[k].weights(carried[f"sum{k}"] / float(steps)) - old) / (1 + AVERAGED * leg)
+        # 3. The running average.
+        for w, old, basis, layer in zip(averages, heads(before, self.head), bases, end.layers, strict=True):
+            w[:] = old + (basis.transposed_theta(layer.total / steps) - old) / (1 + AVERAGED * state.rounds)
+
+        # 4. The penalty.
         squares = penalty(network)
-        if self.learns_penalty and np.isfinite(squares):
+        if self.learns_penalty and math.isfinite(squares):
             moves = [
-                w[1:] if f.anchor is None else (w - f.anchor)[1:]
-                for w, f in zip(heads(network, self.head), frames, strict=True)
+                (w if b.anchor is None else w - b.anchor)[1:] for w, b in zip(averages, bases, strict=True)
             ]
-            new |= self._revised(state, moves, spectra, deltas, rows.m, squares)
-        cost = loss / weight + new["lambda"] / (2 * rows.m) * squares
-        return new | {"steps": np.array(leg + 1), "loss": np.array(loss / weight), "cost": np.array(cost)}
+            new = self._revised(new, moves, spectra, deltas, rows.m, squares)
+        cost = loss / weight + new.lam / (2 * rows.m) * squares
+        return new._replace(rounds=state.rounds + 1, loss=loss / weight, cost=cost)
 
-    def _frame(
-        self,
-        objective: Objective,
-        state: State,
-        k: int,
-        mean: Array,
-        variances: Array,
-        vectors: Array,
-        square: Array,
-    ) -> tuple[Frame, Array]:
-        """Coordinates in which layer k's inputs are centred and uncorrelated, and its penalty is λ/2 Σ z²."""
-        anchor = heads(objective.network, self.head)[k].copy() if self.anchored else None
-        w = state[f"live{k}"] if anchor is None else state[f"live{k}"] - anchor
-        axes, white = np.zeros((len(w), len(w)), self.dtype), w[1:]
+    def _basis(
+        self, objective: Objective, state: State, k: int, mean: Array, spectrum: Spectrum, square: Array
+    ) -> tuple[Basis, Array]:
+        """A basis in which layer k's inputs are centred and uncorrelated and its penalty is λ/2 Σ u²; and its u."""
+        (variances, vectors), rows, anchored = spectrum, objective.rows, self.warm and self.learns_penalty
+        anchor = heads(objective.network, self.head)[k].copy() if anchored else None
+        w = state.latest[k] if anchor is None else state.latest[k] - anchor
+        axes, standardised = np.zeros((len(w), len(w)), self.dtype), w[1:]
         axes[0, 0], axes[1:, 1:] = 1, vectors
         if k == 0:
-            (root, inverse), relevance = self.prior.roots, state["relevance"]
-            axes[1:, 1:], white = (root * relevance) @ vectors, inverse @ white / relevance[:, None]
+            root, inverse = self.prior.roots
+            axes[1:, 1:], standardised = (
+                (root * state.relevance) @ vectors,
+                inverse @ w[1:] / state.relevance[:, None],
+            )
         axes[0, 1:] = -mean @ axes[1:, 1:]
-        # Steps are of like size along all axes, so they add up to the root of the inputs' total variance.
-        reach = (
-            np.sqrt(len(variances)) * (3 if "ledger" in state else 1)
-            if k
-            else np.sqrt(max(variances.sum(), 1))
+        # Steps have a similar length along every axis, so together they move z by the root of the total variance.
+        reach = np.sqrt(len(variances)) * (TAIL_SLOWING if len(state.accumulators) else 1)
+        reach = reach if k else np.sqrt(max(variances.sum(), 1))
+        length = max(1, rows.rows / (rows.rounds * rows.replicas * LONG_ROUND))
+        rate = RATE * state.caution / np.sqrt(0.75 + (state.rounds + 0.5) * length / 2)
+        rates = rate * np.append(BIAS_RATE, np.full(len(variances), 1 / reach))
+        decay = np.append(anchored, np.ones(len(variances))) * state.lams[k] / rows.m
+        basis = Basis(
+            axes, anchor, rates.astype(self.dtype), decay.astype(self.dtype), FLOOR * square.mean() + 1e-30
         )
-        length = max(1, objective.rows.rows / (objective.rows.legs * objective.rows.lanes * LONG_LEG))
-        rate = RATE * state["caution"] / np.sqrt(0.75 + (state["steps"] + 0.5) * length / 2)
-        rates = rate * np.append(0.2, np.full(len(variances), 1 / reach))
-        decay = np.append(self.anchored, np.ones(len(variances))) * state["lams"][k] / objective.rows.m
-        floor = self.dtype.type(0.2 * square.mean() + 1e-30)
-        frame = Frame(axes, anchor, rates.astype(self.dtype), decay.astype(self.dtype), floor)
-        return frame, np.vstack([w[0] + mean @ w[1:], vectors.T @ white])
+        return basis, np.vstack([w[0] + mean @ w[1:], vectors.T @ standardised])
 
     def _revised(
         self,
         state: State,
         moves: list[Array],
-        spectra: list[tuple[Array, Array]],
+        spectra: list[Spectrum],
         deltas: list[Array],
         m: float,
-        penalised: float,
+        l2: float,
     ) -> State:
-        lams = state["lams"]
+        """The state with the penalty that the evidence gives. `moves` are the weights less their anchors."""
         gammas = [
-            determined(s[0], moments.eigenvalues(d), lam / m)
-            for s, d, lam in zip(spectra, deltas, lams, strict=True)
+            well_determined(spectrum.variances, moments.eigenvalues(delta), lam / m)
+            for spectrum, delta, lam in zip(spectra, deltas, state.lams, strict=True)
         ]
         by_input = ((self.prior.roots[1] @ moves[0]) ** 2).sum(axis=1)
-        relevance = self.prior.relevance(
-            spectra[0][1] ** 2 @ gammas[0], by_input, np.diag(state["covariance"])
-        )
+        determined = spectra[0].vectors ** 2 @ gammas[0]
+        relevance = self.prior.relevance(determined, by_input, np.diag(state.inputs.covariance))
 
         def squares(relevance: Array) -> Array:
             return np.array([(by_input / relevance**2).sum(), *((w**2).sum() for w in moves[1:])])
 
-        totals = np.array([gamma.sum() for gamma in gammas])
-        return {
-            "lams": revised(lams, totals, squares(relevance), int(state["steps"])).clip(*self._bounds(m)),
-            "relevance": relevance,
-            # The one λ at which J(Θ) charges what this Θ paid.
-            "lambda": np.array(lams @ squares(state["relevance"]) / (penalised + 1e-30)),
-        }
+        lams = revised(
+            state.lams, np.array([gamma.sum() for gamma in gammas]), squares(relevance), state.rounds
+        )
+        lam = float(state.lams @ squares(state.relevance) / (l2 + 1e-30))
+        return state._replace(lams=lams.clip(*self._lambda_range(m)), relevance=relevance, lam=lam)

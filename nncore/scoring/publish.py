@@ -31,7 +31,7 @@ class Clash(UserError):
         )
 
 
-def publish(
+def commit(
     out: ScoreFolder, before: State, plan: Plan, staged: Staged, scorer: Callable[[], Scorer], engine: Engine
 ) -> Staged:
     """Publish the staged files, less those whose columns clash with the others'. Returns what became of them."""

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from nncore.errors import MAX_FEATURES, UserError
 from nncore.features.buffers import from_numpy
-from nncore.kernels.compiler import compiled, inlined
+from nncore.kernels.compiler import compiled
 from nncore.sources.cells import BadCell, spread
 from nncore.sources.convert import SPARSE
 from nncore.sources.piece import Asked, Chunk
@@ -61,7 +61,7 @@ class LibsvmPiece(TextPiece):
         )
 
 
-@inlined
+@compiled
 def _number_at(text: Array, at: np.uint64) -> tuple[float, np.uint64]:
     """The number at a place, or NaN, and where it ends. Up to 15 digits it is the nearest float64."""
     one = np.uint64(1)

@@ -6,13 +6,13 @@ from itertools import product
 
 import numpy as np
 
-from nncore.arrays.dataset import Dataset
-from nncore.evaluation.metrics import Outcomes, bin_edges, row_losses, weighted_sum
+from nncore.evaluation.metrics import Outcomes, bin_edges, log_losses, weighted_sum
 from nncore.features.target import Target
 from nncore.network.block import Block
 from nncore.network.decision import Decision
 from nncore.network.propagation import summed
 from nncore.network.theta import Array, Network
+from nncore.training.examples import Examples
 
 #: Calibration must gain so much log likelihood, in all, for the gain to be more than chance.
 EVIDENT = 2.0
@@ -29,44 +29,32 @@ def uncalibrated(target: Target, gains: Array) -> Decision:
     return Decision(shift=(-np.log(gains)).tolist(), gains=gains.tolist())
 
 
-def losses(network: Network, decisions: list[Decision], block: Block) -> Array:
-    """The summed log loss of a block under each decision."""
-
-    def each(rows: Block, z: Array) -> Array:
-        assert rows.labels is not None
-        return np.array(
-            [weighted_sum(row_losses(d, d.scores(network, z), rows.labels), rows) for d in decisions]
-        )
-
-    return summed(network, block, each)
-
-
 def _tempered(decision: Decision, slope: float, tilt: float = 1.0) -> Decision:
     return replace(decision, slope=slope, shift=[tilt * shift for shift in decision.shift])
 
 
-def validation_loss(rows: Dataset, decision: Decision, network: Network) -> float:
+def validation_loss(rows: Examples, decision: Decision, network: Network) -> float:
     """The log loss, allowing for the calibration to come: a network that is only too sure is not a worse one."""
     options = [_tempered(decision, slope) for slope in (0.8, 1.0, 1.25)]
-    low, middle, high = rows.total(partial(losses, network, options)) / rows.m
+    low, middle, high = rows.total(partial(log_losses, network, options)) / rows.m
     bend = low + high - 2 * middle
     at = np.clip((low - high) / (2 * bend), -2, 2) if bend > 0 else 0.0
     return float(max(middle + at * (high - low) / 2 + at * at * bend / 2, min(low, middle, high) * 0.8))
 
 
-def calibrated(rows: Dataset, decision: Decision, network: Network, target: Target) -> Decision:
+def calibrated(rows: Examples, decision: Decision, network: Network, target: Target) -> Decision:
     tilts = (0, 0.25, 0.5, 0.75, 1, 1.25) if any(decision.shift) else (1,)
     options = [
         decision,
         *(_tempered(decision, 2 ** (k / 8), tilt) for k, tilt in product(range(-12, 13), tilts)),
     ]
-    totals = rows.total(partial(losses, network, options))
+    totals = rows.total(partial(log_losses, network, options))
     best = int(totals.argmin())
     chosen = options[best] if (totals[0] - totals[best]) * rows.rows / rows.m > EVIDENT else decision
     return _levelled(rows, chosen, network, np.array(target.prior)) if any(decision.shift) else chosen
 
 
-def _levelled(rows: Dataset, decision: Decision, network: Network, prior: Array) -> Decision:
+def _levelled(rows: Examples, decision: Decision, network: Network, prior: Array) -> Decision:
     """Shifted until each class's mean probability is its share: a rare class has too few labels here to go by."""
     for _ in range(5):
         lacking = np.log((prior + 1e-9) / (rows.total(partial(_expected, network, decision)) / rows.m + 1e-9))
@@ -82,7 +70,7 @@ def _expected(network: Network, decision: Decision, block: Block) -> Array:
     return summed(network, block, each)
 
 
-def with_threshold(rows: Dataset, decision: Decision, network: Network, threshold: float | str) -> Decision:
+def with_threshold(rows: Examples, decision: Decision, network: Network, threshold: float | str) -> Decision:
     """The threshold as given, or for each unit the one that is best by a metric."""
     if not isinstance(threshold, str):
         return decision if threshold == 0.5 else replace(decision, thresholds=[threshold])

@@ -5,7 +5,8 @@ from contextlib import contextmanager
 from typing import Any
 
 from nncore import sources
-from nncore.arrays.engine import Engine, engine_for
+from nncore.arrays.connect import engine_for
+from nncore.arrays.engine import Engine
 from nncore.arrays.machine import BASE_BYTES, budget_bytes
 from nncore.errors import UserError, nearest
 from nncore.evaluation.labelled import Source
@@ -15,7 +16,7 @@ from nncore.scoring.plan import list_inputs
 from nncore.spec import Pipeline
 from nncore.store.folder import Folder
 from nncore.training.fit import design, reserve_reading
-from nncore.training.prepare import class_weights, ingest
+from nncore.training.prepare import class_weights, profiled_rows
 from nncore.training.roles import assign, named_columns, naming_problems
 
 
@@ -64,7 +65,7 @@ def _training(job: Pipeline, engine: Engine, run: Run, plan: dict[str, Any]) -> 
         plan["problems"] += problems
         return []
     # Read on past bad rows, so that they can all be shown.
-    data = ingest(
+    data = profiled_rows(
         source,
         reserve_reading(assign(source, job.train), engine),
         job.train.model_copy(update={"rejects": 1}),

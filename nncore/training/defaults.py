@@ -3,11 +3,10 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
-from nncore.arrays.dataset import Dataset
 from nncore.features.encoder import Encoder
 from nncore.features.numbers import Numbers
 from nncore.features.target import Target
@@ -16,12 +15,13 @@ from nncore.network.theta import Array, Network, randomised
 from nncore.optimize import projection
 from nncore.optimize.adam import Adam
 from nncore.optimize.descent import Descent, Stopping
+from nncore.optimize.evidence import Group
 from nncore.optimize.full_batch import GradientDescent, Lbfgs
 from nncore.optimize.interface import Objective, Optimizer
-from nncore.optimize.prior import Group
-from nncore.optimize.whitened import BATCH_ROWS, LEG_STEPS, Whitened
+from nncore.optimize.whitened import BATCH_ROWS, ROUND_STEPS, Whitened
 from nncore.spec import Train
 from nncore.training.calibrate import validation_loss
+from nncore.training.examples import Examples
 
 #: The whitened method follows so many inputs, and at most so many dense ones.
 HEAD, DENSE = 700, 2500
@@ -71,11 +71,11 @@ class Problem:
     encoder: Encoder
     target: Target
     decision: Decision
-    training: Dataset
-    validation: Dataset
+    training: Examples
+    validation: Examples
     #: The network to go on from.
     warm: Network | None = None
-    #: What the dense inputs of the Datasets were multiplied by.
+    #: What the dense inputs of the Examples were multiplied by.
     matrix: Array | None = None
 
     def projected(self, hidden: list[list[int]]) -> Self:
@@ -85,9 +85,12 @@ class Problem:
             return self
         if (matrix := self.training.first(partial(projection.find, self.target.units))) is None:
             return self
-        apply = partial(projection.apply, matrix)
+        apply, width = partial(projection.apply, matrix), self.encoder.width - len(matrix) + matrix.shape[1]
         return replace(
-            self, training=self.training.map(apply), validation=self.validation.map(apply), matrix=matrix
+            self,
+            training=self.training.map(apply, width),
+            validation=self.validation.map(apply, width),
+            matrix=matrix,
         )
 
     def folded(self, network: Network) -> Network:
@@ -97,17 +100,17 @@ class Problem:
         settings, rows = self.settings, self.training
         dense = self.encoder.dense_width if self.matrix is None else self.matrix.shape[1]
         name = optimizer_name(settings, self.encoder, hidden)
-        optimizer: Optimizer
+        optimizer: Optimizer[Any]
         most: float
         if name == "whitened":
             groups = head_groups(self.encoder)
             tail = self.encoder.width - sum(group.size for group in groups)
             own = [Group(dense)] if dense < self.encoder.dense_width else [Group(1)] * dense
-            # Few rows are gone over several times in a leg, so that each leg has some thirty steps.
+            # Few rows are gone over several times in a round, so that each round has some thirty steps.
             passes = (
                 1
                 if settings.steps or (tail and rows.rows > 1000)
-                else min(max(round(LEG_STEPS * BATCH_ROWS / rows.rows), 1), LEG_STEPS)
+                else min(max(round(ROUND_STEPS * BATCH_ROWS / rows.rows), 1), ROUND_STEPS)
             )
             dtype = np.dtype(self.encoder.dtype)
             optimizer = Whitened(
@@ -119,14 +122,14 @@ class Problem:
                 passes,
                 settings.seed,
             )
-            legs = 100 if self.validation.rows and settings.early_stopping else 20
+            rounds = 100 if self.validation.rows and settings.early_stopping else 20
             # A tail shows its worth only once each of its inputs has been seen some times.
             most, patience = (
-                max(legs * passes / rows.legs, 2),
-                max(3, round(rows.legs * min(2, 30 * tail / rows.rows))),
+                max(rounds * passes / rows.rounds, 2),
+                max(3, round(rows.rounds * min(2, 30 * tail / rows.rows))),
             )
         elif name == "adam":
-            most, patience = int(np.clip(3e6 / rows.rows, 3, 100)), 12 * rows.legs
+            most, patience = int(np.clip(3e6 / rows.rows, 3, 100)), 12 * rows.rounds
             optimizer = Adam(
                 settings.steps or int(most), dense, settings.learning_rate or 0.01, settings.seed
             )
@@ -155,7 +158,7 @@ class Problem:
         spread = np.zeros(0) if name == "whitened" else encoder.first_spread()
         network = randomised(network, np.random.default_rng([settings.seed, 1]), spread)
         if encoder.width > sum(g.size for g in head_groups(encoder)):
-            network.weights[-1][:] *= 3  # the tail starts at 0, and needs a firm δ to get going
+            network.transposed[-1][:] *= 3  # the tail starts at 0, and needs a firm δ to get going
         prior = np.clip(target.prior[-target.units :], 1e-4, 1 - 1e-4)
-        network.weights[-1][0] += np.log(prior / (1 - prior))
+        network.transposed[-1][0] += np.log(prior / (1 - prior))
         return network

@@ -1,14 +1,13 @@
-"""From a source to a Model: the stages of training, in their order."""
+"""The steps from a source to a Model. The training flow and the estimator both take them."""
 
 import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from nncore.arrays import memory
-from nncore.arrays.dataset import Dataset
 from nncore.arrays.engine import Engine
 from nncore.errors import UserError
 from nncore.evaluation.labelled import Source
@@ -22,15 +21,25 @@ from nncore.network.block import Block
 from nncore.network.decision import Decision
 from nncore.network.propagation import summed
 from nncore.network.theta import Array, Network
-from nncore.run import Run
+from nncore.run import Run, task
 from nncore.spec import Train
 from nncore.store.checkpoint import Checkpoint
 from nncore.training import calibrate, warm
 from nncore.training.defaults import Problem, default_hidden, head_groups, optimizer_name
 from nncore.training.drift_reference import for_new_rows
-from nncore.training.prepare import Ingested, Prepared, choose_split, class_weights, encode, ingest
+from nncore.training.prepare import (
+    Ingested,
+    Prepared,
+    choose_split,
+    class_weights,
+    profiled_rows,
+    shuffled_rows,
+)
 from nncore.training.roles import Roles, assign
 from nncore.training.search import Search
+
+#: The metrics are those of the first of these that has rows.
+SIDES = ("holdout", "validation", "training")
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +56,35 @@ class Design:
         layers = "-".join(map(str, [self.encoder.width, *max(self.shapes, key=sum), self.target.units]))
         remedy = "choose fewer hidden units, columns or classes"
         engine.reserve(self.need, f"Training a network with the layers {layers}", remedy)
+
+
+@dataclass(eq=False)
+class Fitting:
+    """What the steps share."""
+
+    source: Source
+    settings: Train
+    engine: Engine
+    run: Run
+    #: Whether some rows are kept from training and tuning alike, for the gate.
+    holdout: bool = True
+    #: The model that a warm start goes on from.
+    parent: Model | None = None
+    #: How the champion's rows were split.
+    earlier: Split | None = None
+    checkpoint: Checkpoint | None = None
+    started: float = field(default_factory=time.monotonic)
+
+
+@dataclass(frozen=True, eq=False)
+class Encoded:
+    table: Ingested
+    #: The rows that were left out, as the record gives them.
+    skipped: dict[str, Any]
+    plan: Design
+    split: Split
+    decision: Decision
+    rows: Prepared
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,90 +135,104 @@ def reserve_reading(roles: Roles, engine: Engine) -> Roles:
     return roles
 
 
-def fit(
-    source: Source,
-    settings: Train,
-    engine: Engine,
-    run: Run,
-    *,
-    holdout: bool = True,
-    parent: Model | None = None,
-    earlier: Split | None = None,
-    checkpoint: Checkpoint | None = None,
-) -> Fitted:
-    """Train from scratch or from a `parent`. With a `holdout`, some rows are kept from training and tuning alike."""
-    started = time.monotonic()
+@task
+def ingest(this: Fitting) -> Ingested:
+    """Parse and profile the rows, and give each column its role."""
+    roles = reserve_reading(assign(this.source, this.settings, this.earlier), this.engine)
+    return profiled_rows(this.source, roles, this.settings, this.engine, this.run)
 
-    def read() -> Ingested:
-        return ingest(
-            source, reserve_reading(assign(source, settings, earlier), engine), settings, engine, run
-        )
 
-    data = run.stage("ingest", read)
-    skipped = data.seen.skipped.report(settings.rejects, run)
-    plan = design(data, settings, parent)
-    encoder, target, gains = plan.encoder, plan.target, class_weights(settings, plan.target)
-    for feature in encoder.features:
+@task
+def encode(this: Fitting, table: Ingested) -> Encoded:
+    """Make the rows into the network's inputs, and shuffle them into chunks."""
+    settings, engine, run = this.settings, this.engine, this.run
+    skipped, plan = table.seen.skipped.report(settings.rejects, run), design(table, settings, this.parent)
+    for feature in plan.encoder.features:
         if isinstance(feature, Categories) and not feature.values:
             run.warn(
                 f"No value of {feature.spec.name!r} is common enough to learn from. If it is prose, name it as `text`."
             )
     plan.reserve(engine)
-    split = choose_split(data, settings, engine, run, holdout=holdout)
-    rows = run.stage(
-        "build targets", partial(encode, data, encoder, target, split, gains, settings.seed, engine, run)
+    gains, split = (
+        class_weights(settings, plan.target),
+        choose_split(table, settings, engine, run, holdout=this.holdout),
     )
+    rows = shuffled_rows(table, plan.encoder, plan.target, split, gains, settings.seed, engine, run)
+    return Encoded(table, skipped, plan, split, calibrate.uncalibrated(plan.target, gains), rows)
 
-    decision = calibrate.uncalibrated(target, gains)
+
+@task
+def one_hot_targets(this: Fitting, data: Encoded) -> Encoded:
+    """Make the class codes into the targets y. They stay lazy, and are built a few rows at a time."""
+    sides = {side: getattr(data.rows, side).with_one_hot(data.plan.target) for side in SIDES}
+    return replace(data, rows=replace(data.rows, **sides))
+
+
+@task
+def initialise(this: Fitting, data: Encoded) -> Search:
+    """Choose each candidate's optimizer and first Θ, or take them from a checkpoint."""
+    plan, rows = data.plan, data.rows
     problem = Problem(
-        settings, encoder, target, decision, rows.training, rows.validation, plan.warm
-    ).projected(plan.shapes)
-    search = Search(problem, plan.shapes, started, run)
-    best = search.finish(checkpoint)
-    network, lam = problem.folded(best.descent.network), float(best.descent.best["lambda"])
+        this.settings, plan.encoder, plan.target, data.decision, rows.training, rows.validation, plan.warm
+    )
+    search = Search(problem.projected(plan.shapes), plan.shapes, this.started, this.run)
+    search.resume(this.checkpoint)
+    return search
 
-    def evaluate() -> tuple[Model, dict[str, Any]]:
-        tuning = rows.validation if rows.validation.rows else rows.training
-        final = calibrate.calibrated(tuning, decision, network, target) if rows.validation.rows else decision
-        final = calibrate.with_threshold(tuning, final, network, settings.threshold)
-        reference = for_new_rows(rows.drift_counts, encoder, data.seen.profile)
-        if rows.validation.rows:  # on its own training rows a network is surer than it will ever be again
-            reference = replace(reference, predictions=tuning.total(partial(_spread, network, final)))
-        model = Model(
-            network,
-            encoder,
-            target,
-            final,
-            data.roles.id.name if data.roles.id else "",
-            lam,
-            split,
-            reference,
-        )
-        sides: dict[str, Dataset] = {
-            "holdout": rows.holdout,
-            "validation": rows.validation,
-            "training": rows.training,
-        }
-        name = next(name for name, side in sides.items() if side.rows)
-        metrics = sides[name].total(partial(Outcomes.of, network, final)).metrics(network, lam, target.names)
-        return model, {"metrics": metrics, "metrics_on": name}
 
-    model, judged = run.stage("evaluate cost", evaluate)
+@task
+def optimize(this: Fitting, search: Search) -> Search:
+    """Take a run of optimization steps, up to the next checkpoint."""
+    search.advance(this.checkpoint)
+    return search
+
+
+@task
+def evaluate_cost(this: Fitting, search: Search, data: Encoded) -> Fitted:
+    """Calibrate the best network, and measure its cost and metrics on rows that it did not learn from."""
+    best, rows, table, decision = search.leader, data.rows, data.table, data.decision
+    assert best.descent.best
+    if not best.descent.finished:
+        this.run.warn("The time limit was reached. The best model so far is kept.")
+    encoder, target = data.plan.encoder, data.plan.target
+    network, lam = search.problem.folded(best.descent.network), best.descent.best.lam
+    tuning = rows.validation if rows.validation.rows else rows.training
+    decision = calibrate.calibrated(tuning, decision, network, target) if rows.validation.rows else decision
+    decision = calibrate.with_threshold(tuning, decision, network, this.settings.threshold)
+    reference = for_new_rows(rows.drift_counts, encoder, table.seen.profile)
+    if rows.validation.rows:  # On its own training rows a network is surer than it will ever be again.
+        reference = replace(reference, predictions=tuning.total(partial(_spread, network, decision)))
+    name, judged = next((side, getattr(rows, side)) for side in SIDES if getattr(rows, side).rows)
+    metrics = judged.total(partial(Outcomes.of, network, decision)).metrics(network, lam, target.names)
     record = {
-        "rows": data.seen.profile.rows,
-        "rows_training": rows.training.rows,
-        "rows_validation": rows.validation.rows,
-        "rows_holdout": rows.holdout.rows,
+        "rows": table.seen.profile.rows,
+        **{f"rows_{side}": getattr(rows, side).rows for side in SIDES},
         "layers": list(network.sizes),
-        "optimizer": optimizer_name(settings, encoder, best.hidden),
+        "optimizer": optimizer_name(this.settings, encoder, best.hidden),
         "lambda": lam,
         "classes": target.names,
-        "columns": data.roles.report(encoder),
+        "columns": table.roles.report(encoder),
         "history": best.descent.history,
         "candidates": search.report(),
-        "seconds": time.monotonic() - started,
+        "metrics": metrics | {"cost": judged.cost(network, lam)},
+        "metrics_on": name,
+        "seconds": time.monotonic() - this.started,
     }
-    return Fitted(model, record | skipped | judged, rows)
+    id_ = table.roles.id.name if table.roles.id else ""
+    return Fitted(
+        Model(network, encoder, target, decision, id_, lam, data.split, reference),
+        record | data.skipped,
+        rows,
+    )
+
+
+def fit(this: Fitting) -> Fitted:
+    """All the steps, for a model that goes into no registry."""
+    data = one_hot_targets(this, encode(this, ingest(this)))
+    search = initialise(this, data)
+    while not search.done:
+        optimize(this, search)
+    return evaluate_cost(this, search, data)
 
 
 def _spread(network: Network, decision: Decision, block: Block) -> Array:

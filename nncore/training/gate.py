@@ -185,7 +185,7 @@ def _duel_piece(
         else:
             y, theirs = np.searchsorted(shared, labels), places[labels]
         gaps = _losses(new.probabilities[:, shared], y) - _losses(old.probabilities[:, places[shared]], y)
-        block = champion.encoder.encode(batch.columns).whole().labelled(theirs, batch.weights)
+        block = champion.encoder.encode(batch.columns)[0].labelled(theirs, batch.weights)
         duel += Duel(
             Gap.of(gaps, batch.weights),
             Outcomes.of(champion.network, champion.decision, block),

@@ -1,4 +1,4 @@
-"""From a source to Datasets. Ingestion parses and profiles the rows, once; then they are encoded and shuffled."""
+"""From a source to Examples. Ingestion parses and profiles the rows, once; then they are encoded and shuffled."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -7,15 +7,15 @@ from typing import Any, Self
 
 import numpy as np
 
-from nncore.arrays.dataset import Dataset
+from nncore.arrays.chunks import chunk_count
 from nncore.arrays.engine import Engine
 from nncore.arrays.spill import SpillStore, fetched
 from nncore.errors import UserError, nearest
-from nncore.evaluation.labelled import Labelled, Reader, Skipped, Source
+from nncore.evaluation.labelled import Reader, Skipped, Source, encoded
 from nncore.features.buffers import strings
 from nncore.features.columns import ColumnSpec
 from nncore.features.drift_counts import DriftCounts
-from nncore.features.encoder import Encoder, Rows
+from nncore.features.encoder import Encoder
 from nncore.features.hashing import row_hashes
 from nncore.features.profile import Profile
 from nncore.features.sketch import Sketch
@@ -27,12 +27,14 @@ from nncore.network.theta import Array
 from nncore.run import Run
 from nncore.sources import Piece
 from nncore.spec import Train
+from nncore.training.examples import Examples
 from nncore.training.roles import Roles
-from nncore.training.shuffle import chunk_count, shuffled
+from nncore.training.shuffle import shuffled
 
 HOLDOUT_SHARE = 0.05
 #: With fewer distinct rows, each is needed for training, and a share of them could judge nothing.
 DISTINCT_ROWS = 500
+#: Up to this size, the rows are kept with their knots and codes already made into sparse inputs.
 HELD_BYTES = 2**27
 
 
@@ -65,14 +67,14 @@ class Ingested:
 
 @dataclass(frozen=True, eq=False)
 class Prepared:
-    training: Dataset
-    validation: Dataset
-    holdout: Dataset
+    training: Examples
+    validation: Examples
+    holdout: Examples
     drift_counts: DriftCounts
     reader: Reader
 
 
-def ingest(
+def profiled_rows(
     source: Source, roles: Roles, settings: Train, engine: Engine, run: Run, *, keep: bool = True
 ) -> Ingested:
     """Read and profile the rows, and `keep` them for encoding."""
@@ -189,7 +191,7 @@ def class_weights(settings: Train, target: Target) -> Array:
     return np.asarray(weights / (weights @ prior))
 
 
-def encode(
+def shuffled_rows(
     data: Ingested,
     encoder: Encoder,
     target: Target,
@@ -203,16 +205,15 @@ def encode(
     chunks = chunk_count(data.seen.profile.rows, data.encoded_bytes(encoder))
     work = partial(_encode, encoder, target, split, gains)
     sides, drift_counts = shuffled(
-        engine, work, data.held, chunks, seed, run.counter("Encoding", len(data.held))
+        engine, work, data.held, chunks, encoder.width, seed, run.counter("Encoding", len(data.held))
     )
     data.held.clear()
     if not sides[TRAINING].rows:
         raise UserError("No rows are left to train on once some are held out. Turn `validation` off.")
     # As sparse inputs, knots and codes take several times the room, so many rows get theirs on each pass.
     if encoder.expansion.each:
-        sides = [replace(side, finish=encoder.expansion.applied) for side in sides]
         row_bytes = data.encoded_bytes(encoder) / data.seen.profile.rows
-        sides = [side.held() if side.rows * row_bytes <= HELD_BYTES else side for side in sides]
+        sides = [side.map(Block.expanded) if side.rows * row_bytes <= HELD_BYTES else side for side in sides]
     return Prepared(sides[TRAINING], sides[VALIDATION], sides[HOLDOUT], drift_counts, data.reader)
 
 
@@ -221,16 +222,10 @@ def _encode(
 ) -> Iterator[tuple[Block, Array, DriftCounts]]:
     for batch in map(fetched, batches):
         sides = split.sides(batch.columns, batch.rows)
-        rows = labelled_rows(encoder, target, batch)
-        block = rows.compact
+        block, drift_counts = encoded(encoder, target, batch)
         if (gains != 1).any():
             assert block.labels is not None
             # Class weights steer training alone. The other rows judge the model on the data as it is.
             weights = np.where(sides == TRAINING, gains[block.labels], 1)
             block = block.labelled(block.labels, weights * (1 if batch.weights is None else batch.weights))
-        yield block, sides, rows.drift_counts
-
-
-def labelled_rows(encoder: Encoder, target: Target, batch: Labelled) -> Rows:
-    rows, labels = encoder.encode(batch.columns), target.codes(batch.columns[target.spec], batch.url)
-    return replace(rows, compact=rows.compact.labelled(labels, batch.weights))
+        yield block, sides, drift_counts

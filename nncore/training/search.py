@@ -3,15 +3,14 @@
 import math
 import time
 from dataclasses import dataclass
-from functools import partial
 from itertools import product
 from typing import Any
 
 from nncore.errors import UserError
-from nncore.optimize.descent import Descent
-from nncore.optimize.interface import State
+from nncore.optimize.descent import Best, Descent
+from nncore.optimize.interface import leaves, refilled
 from nncore.run import Run
-from nncore.store.checkpoint import Checkpoint
+from nncore.store.checkpoint import Arrays, Checkpoint
 from nncore.training.defaults import Problem
 
 SOONEST_SAVE, LATEST_SAVE = 2.0, 300.0
@@ -42,47 +41,45 @@ class Search:
         self.candidates = [Candidate(h, lam, problem.descent(h, lam)) for h, lam in product(shapes, lams)]
         self.deadline = started + (problem.settings.time_limit or math.inf)
         self.rung = max(2 * self.candidates[0].descent.stopping.patience, 6)
-        self.run = run
+        self.problem, self.run, self.began, self.saving = problem, run, time.monotonic(), 0.0
 
-    def finish(self, checkpoint: Checkpoint | None) -> Candidate:
+    @property
+    def done(self) -> bool:
+        return self._next() is None
+
+    def resume(self, checkpoint: Checkpoint | None) -> None:
         if checkpoint and (saved := checkpoint.load()):
             self._restore(*saved)
-            self.run.warn(f"An interrupted training goes on from step {self._leader.descent.progress:g}.")
-        began, saving = time.monotonic(), 0.0
-        while self._next():
-            seconds = pause(time.monotonic() - began, saving)
-            self.run.stage(
-                "optimize", partial(self._advance, seconds), f"from step {self._leader.descent.progress:g}"
-            )
-            if checkpoint and self._next():
-                saving = time.monotonic()
-                checkpoint.save(*self._saved())
-                saving = time.monotonic() - saving
-        if not self._leader.descent.finished:
-            self.run.warn("The time limit was reached. The best model so far is kept.")
-        self.run.progress("Training", 1, 1)
-        return self._leader
+            self.run.warn(f"An interrupted training goes on from step {self.leader.descent.progress:g}.")
+
+    def advance(self, checkpoint: Checkpoint | None) -> None:
+        """Take steps until it is time to save them, and save them unless the search is done."""
+        self._advance(pause(time.monotonic() - self.began, self.saving))
+        if checkpoint and not self.done:
+            began = time.monotonic()
+            checkpoint.save(*self._saved())
+            self.saving = time.monotonic() - began
 
     def report(self) -> list[dict[str, Any]]:
         return [
             {
                 "hidden": c.hidden,
-                "lambda": float(c.descent.best["lambda"]),
+                "lambda": c.descent.best.lam,
                 "steps": c.descent.progress,
                 "validation": c.descent.loss if c.descent.validate else None,
-                "best": c is self._leader,
+                "best": c is self.leader,
             }
             for c in self.candidates
             if c.descent.best
         ]
 
     @property
-    def _leader(self) -> Candidate:
-        return min(self.candidates, key=lambda c: (c.dropped, c.descent.loss if c.descent.best else math.inf))
+    def leader(self) -> Candidate:
+        return min(self.candidates, key=lambda c: (c.dropped, c.descent.loss))
 
     def _next(self) -> Candidate | None:
         """Whose turn it is."""
-        if time.monotonic() > self.deadline and self._leader.descent.best:
+        if time.monotonic() > self.deadline and self.leader.descent.best:
             return None
         while True:
             alive = [c for c in self.candidates if not c.dropped]
@@ -92,7 +89,7 @@ class Search:
             if len(alive) == 1 or len(behind.descent.history) < self.rung:
                 return behind
             for candidate in sorted(alive, key=lambda c: c.descent.loss)[(len(alive) + 1) // 2 :]:
-                candidate.dropped, candidate.descent.state = True, {}
+                candidate.dropped, candidate.descent.state = True, None
             self.rung *= 2
 
     def _advance(self, seconds: float) -> None:
@@ -108,22 +105,28 @@ class Search:
             if time.monotonic() >= until:
                 return
 
-    def _saved(self) -> tuple[State, dict[str, Any]]:
+    def _saved(self) -> tuple[Arrays, dict[str, Any]]:
         arrays = {
-            f"{k}.{part}.{name}": array
+            f"{k}.{n}": leaf
             for k, c in enumerate(self.candidates)
-            for part in ("state", "best")
-            for name, array in getattr(c.descent, part).items()
+            for n, leaf in enumerate(leaves([part for part in (c.descent.best, c.descent.state) if part]))
         }
         return arrays, {
             "rung": self.rung,
             "candidates": [(c.dropped, c.descent.history) for c in self.candidates],
         }
 
-    def _restore(self, arrays: State, rest: dict[str, Any]) -> None:
+    def _restore(self, arrays: Arrays, rest: dict[str, Any]) -> None:
         self.rung = rest["rung"]
-        for candidate, (dropped, history) in zip(self.candidates, rest["candidates"], strict=True):
-            candidate.dropped, candidate.descent.history = dropped, history
-        for key, array in arrays.items():
-            k, part, name = key.split(".")
-            getattr(self.candidates[int(k)].descent, part)[name] = array
+        for k, (candidate, (dropped, history)) in enumerate(
+            zip(self.candidates, rest["candidates"], strict=True)
+        ):
+            descent, saved = (
+                candidate.descent,
+                [leaf for name, leaf in arrays.items() if name.startswith(f"{k}.")],
+            )
+            candidate.dropped, descent.history = dropped, history
+            if saved:
+                descent.best = Best(saved[0], saved[1].item(), saved[2].item())
+            if saved[3:]:
+                descent.state = refilled(descent.optimizer.init(descent.objective), saved[3:])

@@ -1,82 +1,119 @@
-"""Training as a job: fit a model, judge it, save it as a version, and promote it if it passed."""
+"""The steps that tie a training to its registry: judge the model, save it as a version, and promote it."""
 
 import json
-from functools import partial
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 from nncore import sources
-from nncore.arrays.engine import engine_for
+from nncore.arrays.connect import engine_for
 from nncore.errors import UserError, without_credentials
 from nncore.evaluation.labelled import Source
-from nncore.run import Noting, Run
+from nncore.model import Model
+from nncore.run import Noting, Run, task
 from nncore.spec import Pipeline
 from nncore.store.folder import digest
 from nncore.store.registry import Conflict, Registry
-from nncore.training.fit import fit
+from nncore.training.fit import Fitted, Fitting
 from nncore.training.gate import WAITS, judge
 from nncore.training.roles import named_columns
 
 
-def train(job: Pipeline, run: Run) -> dict[str, Any]:
-    settings, run = job.train, Noting(run)
+@dataclass(eq=False, kw_only=True)
+class Training(Fitting):
+    run: Noting
+    job: Pipeline
+    registry: Registry
+    #: The champion's number and its model, if the registry has one.
+    champion_version: int | None
+    champion: Model | None
+    #: What the version will record of its settings and inputs.
+    provenance: dict[str, Any]
+
+    def already_done(self) -> dict[str, Any] | None:
+        """The newest version, if it is what this scheduled run would make, or what this run made before a crash."""
+        registry, run = self.registry, self.run
+        if not (run.scheduled or run.id) or not (versions := registry.versions()):
+            return None
+        record = registry.record(versions[-1])
+        ours = bool(run.id) and record.get("run") == run.id
+        if record.get("signature") != self.provenance["signature"] or not (run.scheduled or ours):
+            return None
+        # A crash may have come between saving it and promoting it. One that was rolled back stays so.
+        was_champion = any(entry["version"] == versions[-1] for entry in registry.log())
+        pending = not was_champion and registry.champion() == record["gate"]["champion"]
+        promoted = _promote(registry, versions[-1], record, run) if pending else ours and was_champion
+        return record | {"promoted": promoted, "unchanged": not (ours or promoted)}
+
+
+@contextmanager
+def opened(job: Pipeline, run: Run) -> Iterator[Training]:
+    """Find the files and the champion, and hold an engine while the steps run."""
+    settings, (registry, _) = job.train, Registry.parse(job.model)
     if not settings.data:
         raise UserError("Training needs `data` under `train`: the files of labelled rows.")
-    registry, _ = Registry.parse(job.model)
     files = sources.find(settings.data)
     with engine_for(job.memory, job.scheduler) as engine:
-        prints = engine.map(sources.fingerprint, files)
+        prints, version = engine.map(sources.fingerprint, files), registry.champion()
         recipe = settings.model_dump(exclude={"data"}), job.reading.model_dump(), job.gate.model_dump()
-        signature = digest(recipe, sorted(prints))
-        if done := _already_done(registry, signature, run):
-            return done
+        champion = registry.load(version) if version else None
+        origin = registry.resolve(settings.warm_start) if settings.warm_start and version else None
+        provenance = {
+            "settings": json.loads(without_credentials(json.dumps(settings.model_dump()))),
+            "signature": digest(recipe, sorted(prints)),
+            "run": run.id,
+            "parent": origin,
+            "inputs": [
+                {"url": f.url, "size": f.size, "fingerprint": p} for f, p in zip(files, prints, strict=True)
+            ],
+        }
         registry.folder.require_create()
-        reigning = registry.champion()
-        champion = registry.load(reigning) if reigning else None
-        origin = registry.resolve(settings.warm_start) if settings.warm_start and reigning else None
-        checkpoint = registry.checkpoint(digest(signature, prints, origin, reigning))
-        source = Source.of_files(files, job.reading, named_columns(settings), engine)
-        parent, earlier = registry.load(origin) if origin else None, champion.split if champion else None
-        fitted = fit(source, settings, engine, run, parent=parent, earlier=earlier, checkpoint=checkpoint)
-        verdict = run.stage("gate", partial(judge, fitted, champion, job.gate, source, engine))
-    if not champion and not verdict["passed"]:
+        yield Training(
+            Source.of_files(files, job.reading, named_columns(settings), engine),
+            settings,
+            engine,
+            run=Noting(run),
+            parent=registry.load(origin) if origin else None,
+            earlier=champion.split if champion else None,
+            checkpoint=registry.checkpoint(digest(provenance["signature"], prints, origin, version)),
+            job=job,
+            registry=registry,
+            champion_version=version,
+            champion=champion,
+            provenance=provenance,
+        )
+
+
+@task
+def gate(this: Training, fitted: Fitted) -> dict[str, Any]:
+    """Whether the model may replace the champion, and why."""
+    verdict = judge(fitted, this.champion, this.job.gate, this.source, this.engine)
+    if not this.champion and not verdict["passed"]:
         verdict["reason"] = verdict["reason"].removesuffix(WAITS).strip()
-        run.warn(
+        this.run.warn(
             f"A first version always becomes champion, but this one would not pass the gate. {verdict['reason']}"
         )
-    record = fitted.record | {
-        "settings": json.loads(without_credentials(json.dumps(settings.model_dump()))),
-        "signature": signature,
-        "run": run.id,
-        "parent": origin,
-        "inputs": [
-            {"url": f.url, "size": f.size, "fingerprint": p} for f, p in zip(files, prints, strict=True)
-        ],
-        "drift": verdict.pop("drift", []),
-        "gate": {"champion": reigning, "champion_metrics": None} | verdict,
-        "warnings": run.warnings,
-    }
-    version = run.stage("save version", partial(registry.commit, fitted.model, record))
-    checkpoint.clear()
+    return {"champion": this.champion_version, "champion_metrics": None} | verdict
+
+
+@task
+def save_version(this: Training, fitted: Fitted, verdict: dict[str, Any]) -> dict[str, Any]:
+    """Every model is saved, whatever the verdict. Returns the version's record."""
+    record = fitted.record | this.provenance
+    record |= {"drift": verdict.pop("drift", []), "gate": verdict, "warnings": this.run.warnings}
+    version = this.registry.commit(fitted.model, record)
+    if this.checkpoint:
+        this.checkpoint.clear()
+    return record | {"version": version}
+
+
+@task
+def promote(this: Training, record: dict[str, Any]) -> dict[str, Any]:
     return record | {
-        "version": version,
-        "promoted": _promote(registry, version, record, run),
+        "promoted": _promote(this.registry, record["version"], record, this.run),
         "unchanged": False,
     }
-
-
-def _already_done(registry: Registry, signature: str, run: Run) -> dict[str, Any] | None:
-    """The newest version, if it is what this scheduled run would make, or what this run made before a crash."""
-    if not (run.scheduled or run.id) or not (versions := registry.versions()):
-        return None
-    record = registry.record(versions[-1])
-    ours = bool(run.id) and record.get("run") == run.id
-    if record.get("signature") != signature or not (run.scheduled or ours):
-        return None
-    # A crash may have come between saving it and promoting it. One that was rolled back stays so.
-    crowned = any(entry["version"] == versions[-1] for entry in registry.log())
-    pending = not crowned and registry.champion() == record["gate"]["champion"]
-    promoted = _promote(registry, versions[-1], record, run) if pending else ours and crowned
-    return record | {"promoted": promoted, "unchanged": not (ours or promoted)}
 
 
 def _promote(registry: Registry, version: int, record: dict[str, Any], run: Run) -> bool:

@@ -35,7 +35,7 @@ def grown(old: Model, fresh: Encoder, target: Target) -> tuple[Encoder, Target, 
     output = old.network.output if target.units > 1 else "sigmoid"
     network = Network.zeros(sizes, encoder.dtype, old.network.activation, output)
 
-    weights = list(old.network.weights)
+    weights = list(old.network.transposed)
     first = np.zeros((1 + encoder.width, weights[0].shape[1]))
     first[0] = weights[0][0]
     for position, origin in enumerate(origins):
@@ -49,7 +49,7 @@ def grown(old: Model, fresh: Encoder, target: Target) -> tuple[Encoder, Target, 
     newcomer = np.eye(len(by_class), 1) * NEWCOMER
     places = positions(strings(target.names), strings(old.target.names))
     weights[-1] = np.hstack([by_class, newcomer])[:, places[-target.units :]]
-    for view, w in zip(network.weights, weights, strict=True):
+    for view, w in zip(network.transposed, weights, strict=True):
         view[:] = w
     return encoder, target, network
 

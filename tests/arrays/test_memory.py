@@ -26,11 +26,14 @@ linux = pytest.mark.skipif(sys.platform != "linux", reason="The peak is read fro
 
 # VmHWM starts afresh in a new program, whereas ru_maxrss inherits the peak of the parent process.
 STAGE = """
-import importlib, json, pathlib, re, sys
+import json, pathlib, re, sys
 from nncore.errors import UserError
 from nncore.spec import Pipeline
 from nncore.run import Run
-stage = getattr(importlib.import_module("nncore.stages." + sys.argv[1]), sys.argv[1])
+from nncore.arrays.machine import keep_freed_memory
+from thetapipe.jobs import STAGES
+keep_freed_memory()
+stage = STAGES[sys.argv[1]]
 try:
     outcome = stage(Pipeline(**json.loads(sys.argv[2])), Run())["rows"]
 except UserError as error:

@@ -16,7 +16,7 @@ from distributed import Client, LocalCluster
 from threadpoolctl import threadpool_info
 
 import nncore
-from nncore.arrays.engine import engine_for
+from nncore.arrays.connect import engine_for
 from nncore.arrays.spill import Spilled, fetched
 from nncore.errors import UserError
 from nncore.evaluation.metrics import Outcomes
@@ -25,7 +25,6 @@ from nncore.network.block import Block
 from nncore.network.decision import Decision
 from nncore.run import Run
 from nncore.store.registry import Registry
-from nncore.training import shuffle
 from samples import accuracy, blobs, evaluate_job, fitted, random_network, score_job, train_job, write
 
 
@@ -52,7 +51,7 @@ def test_streaming_from_disk_gives_the_same_theta_and_leaves_nothing(tmp_path, m
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     columns = blobs(40_000, spread=3) | {"c": np.arange(40_000).astype(str).astype("U2").astype(object) + "c"}
     streamed = fitted(columns, memory="400MB", steps=2)
-    assert all(isinstance(chunk, Spilled) for chunk in streamed.rows.training.chunks)
+    assert all(isinstance(chunk, Spilled) for chunk, _, _ in streamed.rows.training.chunks)
     assert not list(tmp_path.iterdir())  # even now, so also after a crash
     assert np.array_equal(streamed.model.network.flat, fitted(columns, steps=2).model.network.flat)
 
@@ -63,7 +62,7 @@ def test_knots_that_are_worked_out_on_each_pass_give_the_same_theta(monkeypatch,
     held = fitted(columns, steps=2, optimizer=optimizer)
     monkeypatch.setattr("nncore.training.prepare.HELD_BYTES", 0)
     afresh = fitted(columns, steps=2, optimizer=optimizer)
-    assert 3 * afresh.rows.training.chunks[0].nbytes < held.rows.training.chunks[0].nbytes
+    assert 3 * afresh.rows.training.chunks[0][0].nbytes < held.rows.training.chunks[0][0].nbytes
     assert np.array_equal(held.model.network.flat, afresh.model.network.flat)
 
 
@@ -106,12 +105,12 @@ def test_a_budget_that_cannot_be_kept_is_refused(memory, message):
         fitted(blobs(), memory=memory, hidden="1000,1000")
 
 
-def test_many_chunks_of_sorted_rows_are_mixed_and_train_in_lanes(monkeypatch):
-    monkeypatch.setattr(shuffle, "CHUNK_ROWS", 1000)
+def test_many_chunks_of_sorted_rows_are_mixed_and_train_in_replicas(monkeypatch):
+    monkeypatch.setattr("nncore.arrays.chunks.CHUNK_ROWS", 1000)
     monkeypatch.setattr("nncore.sources.table.BATCH_ROWS", 2000)
     columns, test = blobs(70_000, range(4), spread=2), blobs(20_000, range(4), seed=1, spread=2)
     result = fitted({name: values[columns["y"].argsort()] for name, values in columns.items()}, steps=2)
-    chunks = [fetched(chunk) for chunk in result.rows.training.chunks]
+    chunks = [fetched(x).labelled(fetched(labels)) for x, labels, _ in result.rows.training.chunks]
     assert len(chunks) > 64 and sum(map(len, chunks)) == result.record["rows_training"]
     assert all(np.bincount(chunk.labels, minlength=4).min() > 0.15 * len(chunk) for chunk in chunks)
     monkeypatch.undo()

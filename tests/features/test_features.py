@@ -65,7 +65,7 @@ def test_statistics_equal_a_float64_pass_and_small_differences_survive(values):
     parts = [Sketch.of(part[:, None], None) for part in np.split(x, [7, 1500])]
     sketch = parts[0] + parts[1] + parts[2]
     assert sketch.mean[0] == pytest.approx(x.mean(), rel=1e-14)
-    dense = encoder_of({NUMBER: pa.array(x)}).encode({NUMBER: pa.array(values)}).compact.dense[:, 0]
+    dense = encoder_of({NUMBER: pa.array(x)}).encode({NUMBER: pa.array(values)})[0].dense[:, 0]
     assert (np.diff(dense) > 0.5).all() if len(values) > 1 else dense[0] == 0
 
 
@@ -82,7 +82,7 @@ def test_merged_quantiles_stay_near_the_true_ones(parts):
 def test_knots_share_a_weight_of_one_and_interpolate(values):
     encoder = encoder_of({NUMBER: pa.array(np.random.default_rng(0).normal(size=2000) * 1e5)})
     (knots,) = encoder.features[0].knots
-    x = inputs(encoder.encode({NUMBER: pa.array(values)}).whole(), encoder.width)
+    x = inputs(encoder.encode({NUMBER: pa.array(values)})[0].expanded(), encoder.width)
     np.testing.assert_allclose(x[:, 1:].sum(axis=1), 1, atol=1e-6)
     np.testing.assert_allclose(x[:, 1:] @ knots, x[:, 0].clip(knots[0], knots[-1]), atol=1e-5)
 
@@ -99,15 +99,14 @@ def test_numbers_of_any_types_are_encoded_together_as_they_are_alone(types, join
     encoder = encoder_of(columns)
     with mock.patch("nncore.features.numbers.JOINED_VALUES", joined):
         together = encoder.encode(columns)
-    x = inputs(together.whole(), encoder.width)
+    x = inputs(together[0].expanded(), encoder.width)
     for position, feature in enumerate(encoder.features):
         alone = (own := Encoder((feature,))).encode(columns)
-        np.testing.assert_array_equal(x[:, encoder.inputs_of(position)], inputs(alone.whole(), own.width))
-        assert (
-            alone.drift_counts.to_json()["columns"].items()
-            <= together.drift_counts.to_json()["columns"].items()
+        np.testing.assert_array_equal(
+            x[:, encoder.inputs_of(position)], inputs(alone[0].expanded(), own.width)
         )
-        assert alone.drift_counts.columns[feature.spec.name].missing == columns[feature.spec].null_count
+        assert alone[1].to_json()["columns"].items() <= together[1].to_json()["columns"].items()
+        assert alone[1].columns[feature.spec.name].missing == columns[feature.spec].null_count
 
 
 def test_weights_count_as_repeats_in_statistics_and_defaults():
@@ -195,7 +194,7 @@ def test_spellings_of_one_word_are_one_category_but_codes_keep_their_case():
     encoder = encoder_of({spec: column})
     assert sorted(encoder.features[0].values) == ["01", "1", "A", "Male", "a"]
     rows = encoder.encode({spec: pa.array(["male", "Male", "1.0", "1", "01"]).dictionary_encode()})
-    codes = rows.whole().sparse.index
+    codes = rows[0].expanded().sparse.index
     assert codes[0] == codes[1] != codes[2] == codes[3] != codes[4]
 
 
@@ -218,7 +217,7 @@ def test_any_text_is_encoded_to_length_one_or_nothing(texts):
     spec = ColumnSpec("t", "text")
     columns = {spec: pa.array(texts, pa.string())}
     encoder = encoder_of(columns)
-    lengths = np.linalg.norm(inputs(encoder.encode(columns).whole(), encoder.width), axis=1)
+    lengths = np.linalg.norm(inputs(encoder.encode(columns)[0].expanded(), encoder.width), axis=1)
     assert all(length == pytest.approx(1, abs=1e-5) or length == 0 for length in lengths)
 
 

@@ -21,8 +21,8 @@ import nncore
 from nncore import NetworkClassifier
 from nncore.errors import UserError
 from nncore.run import Run
-from nncore.scoring.score import score
 from nncore.spec import Pipeline
+from thetapipe.flows import scoring as score
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 EQUIVALENCE = [f"check_sample_weight_equivalence_on_{form}_data" for form in ("dense", "sparse")]

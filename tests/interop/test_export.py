@@ -15,7 +15,7 @@ from nncore.interop.export import export
 from nncore.interop.weights import import_weights
 from nncore.run import Run
 from nncore.spec import Pipeline
-from nncore.training.train import train
+from thetapipe.flows import training as train
 
 
 def raw(column, port):

@@ -18,7 +18,7 @@ from nncore.interop.predictor import Predictor
 from nncore.model import Model
 from nncore.run import Run
 from nncore.spec import Pipeline
-from nncore.training.train import train
+from thetapipe.flows import training as train
 
 THETAS = [np.random.default_rng(0).normal(size=shape) for shape in [(5, 5), (3, 6)]]
 TABLES = {

@@ -11,11 +11,10 @@ from scipy.special import expit
 
 import nncore
 from nncore.errors import UserError
-from nncore.network import blanks, units
+from nncore.kernels import units
 from nncore.network.block import Block
 from nncore.network.cost import cost, gradient, numerical_gradient, totals
 from nncore.network.decision import Decision
-from nncore.network.product import padded, product
 from nncore.network.propagation import logits
 from nncore.network.targets import one_hot
 from nncore.network.theta import Network, aligned
@@ -102,22 +101,13 @@ def test_sparse_rows_give_what_dense_ones_do(sizes):
     )
 
 
-@given(st.integers(0, 40), st.integers(0, 40), st.sampled_from([1, 2, 16, 25, 40, 96]), st.sampled_from("CF"))
-def test_products_in_lanes_are_matrix_products(rows, inner, columns, order):
-    rng = np.random.default_rng(0)
-    a, b = np.asarray(rng.normal(size=(rows, inner)), order=order), rng.normal(size=(inner, columns))
-    out = padded(np.ones((rows, columns)))
-    product(out, out, a, padded(b))
-    np.testing.assert_allclose(out[:, :columns], 1 + a @ b, atol=1e-12)
-
-
 def by_the_book(network, x, codes):
     """z⁽ᴸ⁾ and the summed gradient, in plain NumPy."""
     layers = [x]
-    for w in network.weights:
+    for w in network.transposed:
         layers.append(expit(z := w[0] + layers[-1] @ w[1:]))
     delta, slopes = layers.pop() - one_hot(codes, z.shape[1], z.dtype), []
-    for w, a in zip(network.weights[::-1], layers[::-1], strict=True):
+    for w, a in zip(network.transposed[::-1], layers[::-1], strict=True):
         slopes = [delta.sum(axis=0), a.T @ delta, *slopes]
         delta = delta @ w[1:].T * a * (1 - a)
     return z, flat(slopes)
@@ -138,22 +128,6 @@ def test_layers_of_any_width_and_any_number_of_rows(rows, sizes, order):
     network = random_network(sizes)
     x, y = rows_for(network, rows)
     assert_by_the_book(network, np.asarray(x, order=order), y)
-
-
-@given(st.integers(256, 600), st.integers(129, 300), st.sampled_from([128, 200]), st.sampled_from("CF"))
-def test_inputs_that_are_mostly_blank(rows, inputs, hidden, order):
-    network, rng = random_network((inputs, hidden, 3)), np.random.default_rng(rows)
-    x, y = rows_for(network, rows)
-    x = np.asarray(np.where(rng.random(x.shape) < 0.1, x, rng.normal(size=inputs)), order=order)
-    assert blanks._blank(x, hidden) is not None
-    assert_by_the_book(network, x, y)
-
-
-def test_a_huge_usual_value_costs_the_other_rows_no_precision():
-    x, w = np.zeros((512, 200), np.float32), np.full((200, 256), 0.3, np.float32)
-    x[1:, 0], x[0, 0], x[7, 9] = 999_999, 0.001, np.nan
-    assert blanks._blank(x, 256) is not None
-    np.testing.assert_allclose(blanks.times(x, w), x @ w, rtol=1e-6)
 
 
 @pytest.mark.parametrize("hidden", [32, 75, 107])
@@ -183,7 +157,7 @@ def test_cost_is_exact_far_out(dtype):
 def test_float32_units_keep_their_tails():
     z = np.linspace(-80, 80, 4001, dtype=np.float32)[:, None]
     h, log_h = z.copy(), z.copy()
-    units.activate(h, units.SIGMOID)
+    units.activate(h)
     units.log_sigmoid(log_h)
     np.testing.assert_allclose(h, expit(z.astype(float)), rtol=1e-6)
     np.testing.assert_allclose(log_h, -np.logaddexp(0, -z.astype(float)), rtol=1e-6)
@@ -192,7 +166,7 @@ def test_float32_units_keep_their_tails():
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_units_saturate_and_keep_nan_in_any_lane(dtype):
     z = np.tile(np.array([-np.inf, -1e30, -800, np.nan, 800, 1e30, np.inf], dtype), 10)
-    units.activate(z, units.SIGMOID)
+    units.activate(z)
     np.testing.assert_array_equal(z, np.tile([0, 0, 0, np.nan, 1, 1, 1], 10))
 
 
@@ -270,3 +244,25 @@ def test_wrong_shapes_are_named():
         nncore.cost(thetas, np.ones((1, 2)), [3]).compute()
     with pytest.raises(UserError, match="transposed"):
         Network.of([np.ones((3, 3)), np.ones((4, 1))])
+
+
+@pytest.mark.parametrize("chunks", [40, 25, 100])
+def test_chunks_of_unknown_sizes_give_the_right_cost_or_an_error(chunks):
+    network = random_network((3, 4, 1))
+    x, y = rows_for(network, 100)
+    lazy, kept = da.from_array(x, (25, 3)), x[:, 0] > 0
+    masked = lazy[lazy[:, 0] > 0]
+    with pytest.raises(UserError, match="compute_chunk_sizes"):
+        nncore.cost(network, masked, da.from_array(y[kept], -(-kept.sum() * chunks // 100))).compute()
+    matching = da.from_array(y, 25)[lazy[:, 0] > 0]
+    assert nncore.cost(network, masked, matching).compute() == pytest.approx(
+        nncore.cost(network, x[kept], y[kept]).compute()
+    )
+
+
+def test_targets_that_were_assigned_to_are_taken_as_they_now_are():
+    network = random_network((3, 3))
+    x, codes = rows_for(network)
+    y = nncore.one_hot(codes, 3)
+    y[:] = np.eye(3)[0]
+    assert nncore.cost(network, x, y).compute() == pytest.approx(nncore.cost(network, x, codes * 0).compute())

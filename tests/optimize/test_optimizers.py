@@ -4,18 +4,18 @@ import numpy as np
 import pytest
 from scipy.optimize import minimize
 
-from nncore.arrays.dataset import Dataset
-from nncore.arrays.engine import engine_for
+from nncore.arrays.connect import engine_for
 from nncore.errors import UserError
+from nncore.kernels.sparse import Sparse
 from nncore.network.block import Block
-from nncore.network.sparse import Sparse
 from nncore.optimize.adam import Adam
 from nncore.optimize.descent import Stopping
+from nncore.optimize.evidence import Group
 from nncore.optimize.full_batch import GradientDescent, Lbfgs
-from nncore.optimize.interface import Objective
-from nncore.optimize.prior import Group
+from nncore.optimize.interface import Objective, leaves, refilled
 from nncore.optimize.whitened import Whitened
 from nncore.store.registry import Registry
+from nncore.training.examples import Examples
 from samples import accuracy, blobs, fitted, random_network, train_job, write
 
 OPTIMIZERS = {
@@ -37,13 +37,13 @@ def objective_of(engine, sizes, lam=1.0, rows=400):
     block = Block(np.column_stack([columns[f"f{j}"] for j in range(4)]) / 3, labels=columns["y"])
     chunks = list(block.tiles(rows // 2))
     network = random_network(sizes)
-    return Objective(network.at(network.flat / 3), Dataset(engine, chunks, rows, rows), lam)
+    return Objective(network.at(network.flat / 3), Examples.of(engine, chunks, 4), lam)
 
 
 def stepped(optimizer, objective, steps, state=None):
     state = state or optimizer.init(objective)
     for _ in range(steps):
-        if not state["converged"]:
+        if not state.converged:
             state = optimizer.step(objective, state)
     return state
 
@@ -60,15 +60,15 @@ def test_lbfgs_reaches_scipys_minimum_in_as_many_passes(engine, sizes, monkeypat
 
     theirs = passes()
     seen.clear()
-    assert stepped(Lbfgs(), objective, 1000)["cost"] == pytest.approx(best, abs=1e-9)
+    assert stepped(Lbfgs(), objective, 1000).cost == pytest.approx(best, abs=1e-9)
     assert passes() <= 1.5 * theirs + 3
 
 
 @pytest.mark.parametrize("name", OPTIMIZERS)
 def test_lambda_means_the_same_under_every_optimizer(engine, name):
     objective = objective_of(engine, (4, 3), lam=30)
-    best = stepped(Lbfgs(), objective, 200)["cost"]
-    assert objective(stepped(OPTIMIZERS[name], objective, 200)["theta"])[0] == pytest.approx(best, abs=2e-3)
+    best = stepped(Lbfgs(), objective, 200).cost
+    assert objective(stepped(OPTIMIZERS[name], objective, 200).theta)[0] == pytest.approx(best, abs=2e-3)
 
 
 @pytest.mark.parametrize(
@@ -80,32 +80,33 @@ def test_a_penalty_shared_among_rows_is_the_same_penalty(engine, optimizer):
     block = Block(
         np.empty((600, 0)), Sparse(np.arange(601), index, np.ones(600)), (rng.random(600) < index / 30) * 1
     )
-    objective = Objective(random_network((30, 1)), Dataset(engine, [block], 600, 600), 5.0)
-    best = stepped(Lbfgs(), objective, 200)["cost"]
-    assert objective(stepped(optimizer, objective, 150)["theta"])[0] == pytest.approx(best, abs=3e-3)
+    objective = Objective(random_network((30, 1)), Examples.of(engine, [block], 30), 5.0)
+    best = stepped(Lbfgs(), objective, 200).cost
+    assert objective(stepped(optimizer, objective, 150).theta)[0] == pytest.approx(best, abs=3e-3)
 
 
 @pytest.mark.parametrize("name", OPTIMIZERS)
 def test_a_saved_state_goes_on_exactly(engine, name, tmp_path):
     objective, optimizer = objective_of(engine, (4, 5, 3)), OPTIMIZERS[name]
     halfway = stepped(optimizer, objective, 4)
-    before = {key: np.copy(value) for key, value in halfway.items()}
+    before = {str(k): np.copy(leaf) for k, leaf in enumerate(leaves(halfway))}
     checkpoint = Registry(str(tmp_path)).checkpoint("key")
-    checkpoint.save(halfway, {})
+    checkpoint.save(before, {})
+    loaded = refilled(optimizer.init(objective), list(checkpoint.load()[0].values()))
     straight = stepped(optimizer, objective, 4, halfway)
-    assert np.array_equal(stepped(optimizer, objective, 4, checkpoint.load()[0])["theta"], straight["theta"])
-    assert all(np.array_equal(halfway[key], value) for key, value in before.items())
+    assert np.array_equal(stepped(optimizer, objective, 4, loaded).theta, straight.theta)
+    assert all(np.array_equal(*pair) for pair in zip(leaves(halfway), before.values(), strict=True))
 
 
 def test_a_step_that_diverges_is_taken_again(engine):
     objective, optimizer = objective_of(engine, (4, 8, 3)), OPTIMIZERS["whitened"]
     state = stepped(optimizer, objective, 2)
-    recovered = stepped(optimizer, objective, 30, state | {"caution": np.array(1e6)})
-    assert recovered["caution"] < 100
-    assert objective(recovered["theta"])[0] < 1.2 * objective(state["theta"])[0]
+    recovered = stepped(optimizer, objective, 30, state._replace(caution=1e6))
+    assert recovered.caution < 100
+    assert objective(recovered.theta)[0] < 1.2 * objective(state.theta)[0]
 
 
-@pytest.mark.parametrize("optimizer", ["auto", "lbfgs", "adam", "gd"])
+@pytest.mark.parametrize("optimizer", ["auto", "whitened", "lbfgs", "adam", "gd"])
 def test_files_of_one_class_each_train_as_well_as_shuffled_rows(tmp_path, optimizer):
     columns, test = blobs(1500, list("pqr"), spread=0.7), blobs(1000, list("pqr"), seed=1, spread=0.7)
     for name in "pqr":

@@ -18,8 +18,8 @@ from nncore.sources import parquet
 from nncore.spec import Pipeline
 from nncore.store import lock
 from nncore.store.folder import Folder
-from nncore.training.train import train
 from store.kit import Site, as_format_1, rows, small_model
+from thetapipe.flows import training as train
 
 BAD = {
     "foreign.csv": "x,y\n1,2\n",

@@ -127,11 +127,11 @@ def test_a_crash_on_s3_is_made_good(s3, monkeypatch, step):
 @pytest.mark.parametrize("step", range(0, 30, 2))
 def test_a_stage_can_be_retried_after_a_passing_fault(local, monkeypatch, step):
     class Retrying(Run):
-        def stage(self, name, work, detail=""):
+        def perform(self, name, step, arguments):
             try:
-                return work()
+                return step(*arguments)
             except ConnectionError:
-                return work()
+                return step(*arguments)
 
     def fail_once():
         if next(steps) == step:

@@ -26,11 +26,11 @@ import pyarrow.parquet as pq
 
 from nncore.errors import UserError
 from nncore.run import Noting, Run
-from nncore.scoring.score import score
 from nncore.spec import Pipeline
 from nncore.store.registry import Registry
 from nncore.training import search
-from nncore.training.train import train
+from thetapipe.flows import scoring as score
+from thetapipe.flows import training as train
 
 NO_SPACE = 28
 FILES, ROWS = 12, 2000

@@ -12,10 +12,10 @@ import pyarrow.parquet as pq
 
 from nncore.model import Model
 from nncore.run import Run
-from nncore.scoring.score import score
 from nncore.spec import Pipeline
 from nncore.store.registry import Registry
 from nncore.store.scores import STATE
+from thetapipe.flows import scoring as score
 
 
 def small_model(seed=0, classes=("no", "yes"), id="id"):

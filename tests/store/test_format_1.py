@@ -12,10 +12,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from nncore.run import Run
-from nncore.scoring.score import score
 from nncore.spec import Pipeline
 from nncore.store.registry import Registry
-from nncore.training.train import train
+from thetapipe.flows import scoring as score
+from thetapipe.flows import training as train
 
 FROZEN = Path(__file__).with_name("format_1")
 

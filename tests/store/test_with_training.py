@@ -11,7 +11,7 @@ import pytest
 
 from nncore.run import Run
 from nncore.spec import Pipeline
-from nncore.training.train import train
+from thetapipe.flows import training as train
 
 
 def customers(seed, count, shift=0.0):

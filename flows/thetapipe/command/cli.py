@@ -123,6 +123,9 @@ def _plan(job: Pipeline) -> Result:
 
 
 def _perform(name: str, job: Pipeline, json: bool) -> None:
+    from nncore.arrays.machine import keep_freed_memory
+
+    keep_freed_memory()
     if name == "train":
         jobs.whole_registry(job.model, name)
     try:

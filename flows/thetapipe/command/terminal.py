@@ -67,7 +67,7 @@ class TerminalRun(Run):
         columns = (words[0], BarColumn(), TimeElapsedColumn(), words[1])
         self._bar = Progress(*columns, console=_errors, transient=True, disable=not _errors.is_terminal)
         self._task = self._bar.add_task("", total=None, name="", detail="")
-        self._stage = ""
+        self._step = ""
 
     def __enter__(self) -> Self:
         self._bar.start()
@@ -77,11 +77,11 @@ class TerminalRun(Run):
         if not self._bar.disable:
             self._bar.stop()
 
-    def stage(self, name: str, work: Callable[[], T], detail: str = "") -> T:
-        if name != self._stage:  # A run of optimizer steps goes on where the last one ended.
-            self._stage = name
-            self.progress(name, 0, 0, detail)
-        return work()
+    def perform(self, name: str, step: Callable[..., T], arguments: Sequence[Any]) -> T:
+        if name != self._step:  # A run of optimizer steps goes on where the last one ended.
+            self._step = name
+            self.progress(name, 0, 0)
+        return step(*arguments)
 
     def progress(self, name: str, done: float, total: float, detail: str = "") -> None:
         # A bar that reaches its total stops its clock, and this one serves the next stage too.

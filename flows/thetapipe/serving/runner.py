@@ -16,6 +16,7 @@ from prefect.client.schemas.objects import FlowRun
 from prefect.exceptions import ObjectNotFound
 from prefect.states import Cancelled, Crashed
 
+from nncore.arrays.machine import keep_freed_memory
 from thetapipe.command.terminal import hide_library_warnings
 
 SERVED_BY = "THETAPIPE_SERVE_PID"
@@ -26,6 +27,7 @@ def take_over(run: FlowRun) -> None:
     """Begin a deployment's run. A scheduled one does the work of every tick that is already due."""
     if not run.deployment_id:
         return
+    keep_freed_memory()  # A deployment's run has a process of its own.
     hide_library_warnings()  # The process is this run's own, and writes to the terminal of `serve`.
     with get_client(sync_client=True) as client:
         if serve := os.getenv(SERVED_BY):

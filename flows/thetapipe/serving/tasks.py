@@ -1,15 +1,16 @@
-"""A run under Prefect: stages are tasks, progress is an artifact, and passing faults are retried."""
+"""A run under Prefect: steps are tasks, progress is an artifact, and passing faults are retried."""
 
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar
 from traceback import format_exception
 from typing import Any, TypeVar
 from uuid import UUID
 
 from httpx import HTTPError
-from prefect import State, Task, get_run_logger
+from prefect import Task, get_run_logger
 from prefect.artifacts import create_progress_artifact, update_progress_artifact
 from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas.objects import FlowRun
@@ -36,21 +37,28 @@ class PrefectRun(Run):
         self._bar: UUID | None = None
         self._next_update = time.monotonic() + PROGRESS_SECONDS
 
-    def stage(self, name: str, work: Callable[[], T], detail: str = "") -> T:
-        watching = self._watcher or Run()
-        return _as_task(name, f"{name} {detail}".strip(), lambda: watching.stage(name, work, detail))
+    def perform(self, name: str, step: Callable[..., T], arguments: Sequence[Any]) -> T:
+        """Prefect draws an edge from each task whose result is among the arguments."""
+
+        def work(*results: Any) -> T:
+            with _without_credentials():
+                return (self._watcher or Run()).perform(name, step, results)
+
+        task = Task(work, name=name, task_run_name=name, cache_policy=NO_CACHE, persist_result=False)
+        return task(*arguments)
 
     def retried(self, name: str, work: Callable[[], T]) -> T:
-        """Do a whole stage as a task. A retry starts it again, and it resumes from what it has saved."""
-
-        def worth_retrying(task: Any, task_run: Any, state: State[Any]) -> bool:
-            error = state.result(raise_on_failure=False)
-            if passing := may_pass(error):
-                self.warn(f"{name} met a fault and will be tried again: {error!r}")
-            return passing
-
-        retries = {"retries": len(RETRY_DELAYS), "retry_delay_seconds": RETRY_DELAYS}
-        result = _as_task(name, name, work, retry_condition_fn=worth_retrying, **retries)
+        """After a passing fault the flow starts again, and resumes from what it has saved."""
+        for delay in [*RETRY_DELAYS, None]:
+            try:
+                with _without_credentials():
+                    result = work()
+                break
+            except Exception as error:
+                if delay is None or not may_pass(error):
+                    raise
+                self.warn(f"{name} met a fault and will be tried again in {delay:g} s: {error!r}")
+                time.sleep(delay)
         if self._bar:
             self._show(100, f"{name}: done")
             self._bar = None
@@ -78,29 +86,16 @@ class PrefectRun(Run):
             self._watcher.warn(message)
 
 
-def _as_task(name: str, run_name: str, work: Callable[[], T], **options: Any) -> T:
-    """The result goes round Prefect, which would otherwise walk it and hold on to it."""
-    box = []
-
-    def stage() -> None:
-        try:
-            box.append(work())
-        except Exception as error:
-            # Prefect logs the whole chain, in which a library may have quoted a URL as it was given.
-            if (told := "".join(format_exception(error))) == without_credentials(told):
-                raise
-            kind = UserError if isinstance(error, UserError) else OSError if may_pass(error) else RuntimeError
-            raise kind(without_credentials(str(error))) from None
-
-    Task(
-        stage,
-        name=name,
-        task_run_name=lambda: run_name,
-        cache_policy=NO_CACHE,
-        persist_result=False,
-        **options,
-    )()
-    return box.pop()
+@contextmanager
+def _without_credentials() -> Iterator[None]:
+    """Prefect logs an error's whole chain, in which a library may have quoted a URL as it was given."""
+    try:
+        yield
+    except Exception as error:
+        if (told := "".join(format_exception(error))) == without_credentials(told):
+            raise
+        kind = UserError if isinstance(error, UserError) else OSError if may_pass(error) else RuntimeError
+        raise kind(without_credentials(str(error))) from None
 
 
 def _no_traceback_for_mistakes(record: logging.LogRecord) -> bool:

@@ -1,0 +1,22 @@
+"""The engine that a job asks for: local threads, or a cluster."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from nncore.arrays.engine import Engine
+from nncore.arrays.machine import budget_bytes, computing
+
+
+@contextmanager
+def engine_for(memory: str = "", scheduler: str = "") -> Iterator[Engine]:
+    if scheduler:
+        from nncore.arrays.cluster import Cluster
+
+        engine: Engine = Cluster(budget_bytes(memory), scheduler)
+    else:
+        engine = Engine(budget_bytes(memory))
+    try:
+        with computing():
+            yield engine
+    finally:
+        engine.close()
