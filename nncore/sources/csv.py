@@ -102,9 +102,16 @@ class CsvPiece(TextPiece):
         types = {self.places[name]: _quickest(specs, mark) for name, specs in asked.items()}
         # The fields that separators at the end of each line make must be empty.
         types |= dict.fromkeys(range(len(self.places), self.layout.fields), pa.null())
+        # Arrow is twice as quick in blocks that stay in cache, but may cut one within a quoted \r\n.
+        cached = 0 if b"\r" in data and self.syntax.quote in data else max(2**20, 2**13 * self.layout.fields)
         with suppress(pa.ArrowInvalid):
             table = self.syntax.table(
-                data, self.layout.fields, types or {0: pa.binary()}, [*NO_NUMBER, " "], mark
+                data,
+                self.layout.fields,
+                types or {0: pa.binary()},
+                [*NO_NUMBER, " "],
+                mark,
+                block_bytes=cached,
             )
             if table.num_rows == rows and not totals:
                 return Chunk(first_row, rows, {name: whole(table[str(self.places[name])]) for name in asked})

@@ -131,6 +131,11 @@ class ParquetPiece(Piece):
 def _safe_rows(reader: Callable[..., Any], metadata: Any, number: int, leaves: set[int], rows: int) -> int:
     """How many rows of a group to decode at once, as the footer gives only their mean size as stored."""
     stored = [metadata.row_group(number).column(leaf) for leaf in leaves]
+    # Lists of numbers that divide evenly among the rows are vectors, whose size is known.
+    count = metadata.row_group(number).num_rows
+    stored = [
+        column for column in stored if column.physical_type == "BYTE_ARRAY" or column.num_values % count
+    ]
     # Long values may be bunched together, or be stored as prefixes of each other.
     safe = rows // 128 if sum(column.total_uncompressed_size for column in stored) > 2 * BATCH_BYTES else rows
     safe = rows // 1024 if any("DELTA_BYTE_ARRAY" in column.encodings for column in stored) else safe

@@ -95,6 +95,7 @@ class Syntax(NamedTuple):
         missing: Sequence[str] = (),
         decimal_mark: str = ".",
         misfit: Callable[[csv.InvalidRow], str] | None = None,
+        block_bytes: int = 0,
     ) -> pa.Table:
         """The columns at these places, from standard text whose rows have `width` fields."""
         named = {str(place): type for place, type in types.items()}
@@ -102,7 +103,9 @@ class Syntax(NamedTuple):
             # Arrow would drop a byte-order mark from the start of each block.
             pa.BufferReader(b"\n" + data if data.startswith(b"\xef\xbb\xbf") else data),
             csv.ReadOptions(
-                use_threads=False, block_size=len(data) + 2, column_names=[*map(str, range(width))]
+                use_threads=False,
+                block_size=block_bytes or len(data) + 2,
+                column_names=[*map(str, range(width))],
             ),
             csv.ParseOptions(
                 delimiter=self.separator.decode(),
