@@ -9,11 +9,12 @@ import numpy as np
 import pyarrow as pa
 
 from nncore.evaluation.evaluate import Evaluation
-from nncore.evaluation.labelled import Bundle, Labelled, Reader, encoded
+from nncore.evaluation.labelled import Bundle, Reader, encoded
 from nncore.evaluation.metrics import mean_log_loss
 from nncore.features.buffers import from_numpy
 from nncore.model import Model
 from nncore.run import task
+from nncore.sources import Batch
 
 R = TypeVar("R")
 #: The sample is scored once for each column, so it has about so many cells, within these numbers of rows.
@@ -27,21 +28,21 @@ def importance(this: Evaluation, pieces: list[Bundle], result: dict[str, Any]) -
     return result | {"importance": sampled(this, pieces, most / result["rows"], partial(_rises, this.model))}
 
 
-def sampled(this: Evaluation, pieces: list[Bundle], share: float, function: Callable[[Labelled], R]) -> R:
+def sampled(this: Evaluation, pieces: list[Bundle], share: float, function: Callable[[Batch], R]) -> R:
     """function(a random share of the rows). On a cluster, the rows stay with the workers."""
     return this.engine.total_then(partial(_sample, this.reader, share), pieces, partial(_joined, function))
 
 
-def _sample(reader: Reader, share: float, pieces: Bundle) -> list[Labelled]:
+def _sample(reader: Reader, share: float, pieces: Bundle) -> list[Batch]:
     rng = np.random.default_rng([pieces[0].index, pieces[0].file.size])
     return [batch.where(rng.random(batch.rows) < share) for batch, _ in reader.read(pieces)]
 
 
-def _joined(function: Callable[[Labelled], R], batches: list[Labelled]) -> R:
-    return function(Labelled.join([batch for batch in batches if batch.rows]))
+def _joined(function: Callable[[Batch], R], batches: list[Batch]) -> R:
+    return function(Batch.join([batch for batch in batches if batch.rows]))
 
 
-def _rises(model: Model, batch: Labelled) -> list[dict[str, Any]]:
+def _rises(model: Model, batch: Batch) -> list[dict[str, Any]]:
     def loss(changed: dict[Any, pa.Array]) -> float:
         block, _ = encoded(model.encoder, model.target, replace(batch, columns=batch.columns | changed))
         return mean_log_loss(model.network, model.decision, block)

@@ -9,24 +9,39 @@ import pyarrow as pa
 
 from nncore.features.buffers import list_parts, strings
 from nncore.features.columns import ColumnSpec
+from nncore.features.digests import row_sums, spelt_hashes
 from nncore.features.drift_counts import Counts, histogram, stride
-from nncore.features.feature import Encoded, Feature
+from nncore.features.feature import Encoded, Feature, Fitting
+from nncore.features.values import folded
 from nncore.features.vocabulary import Frequencies, looked_up, positions
 from nncore.kernels.sparse import Sparse
 from nncore.network.theta import Array
 
 UNSEEN, MISSING, FIRST_VALUE = range(3)
-ALWAYS_KEPT, MOST_KEPT, RARE = 64, 200_000, 3
+#: A column with so few values keeps them all, as they cost little.
+ALWAYS_KEPT = 64
+#: In any other, a value needs RARE rows to be learnt from, and MOST_KEPT bounds the size of Θ⁽¹⁾.
+MOST_KEPT, RARE = 200_000, 3
 
 
 @dataclass(frozen=True, eq=False)
 class Categories(Feature):
     """Input 0 pools the rare and the unseen values, input 1 is missing, and the others are `values`."""
 
+    form = "category"
+
     values: list[str]
 
     @classmethod
-    def fitted(cls, spec: ColumnSpec, frequencies: Frequencies) -> Self:
+    def summary(cls, column: pa.Array, weights: Array | None, points: int) -> Frequencies:
+        return Frequencies.of(column, weights)
+
+    @classmethod
+    def hashes(cls, column: pa.Array) -> Array:
+        return looked_up(column, spelt_hashes(folded(column.dictionary)), 0)
+
+    @classmethod
+    def fitted(cls, spec: ColumnSpec, frequencies: Frequencies, fitting: Fitting) -> Self:
         common = frequencies.settled()
         few = len(common.values) <= ALWAYS_KEPT
         kept = ALWAYS_KEPT if few else min(int(np.count_nonzero(common.weights >= RARE)), MOST_KEPT)
@@ -34,7 +49,7 @@ class Categories(Feature):
 
     @property
     def code_width(self) -> int:
-        return int(self.spec.kind == "category")
+        return 1
 
     @property
     def sparse_width(self) -> int:
@@ -44,15 +59,42 @@ class Categories(Feature):
     def _vocabulary(self) -> pa.Array:
         return strings(self.values)
 
-    def encode(self, column: pa.Array, dense: Array, codes: Array) -> Encoded:
-        start, items = list_parts(column) if self.spec.kind == "labels" else (None, column)
+    def starts_random(self) -> Array:
+        return super().starts_random() & (np.arange(self.sparse_width) >= FIRST_VALUE)
+
+    def _selected(self, items: pa.Array, column: pa.Array) -> tuple[Array, Counts]:
+        """The input that each of a column's items selects."""
         found = positions(items.dictionary, self._vocabulary)
-        table = np.where(found < 0, UNSEEN, found + FIRST_VALUE)
-        own = looked_up(items, table, MISSING, codes[:, 0] if start is None else None)
-        unseen = min(int(np.count_nonzero(own == UNSEEN)), len(column)) if (found < 0).any() else 0
-        counts = Counts(histogram(own[:: stride(len(own))]), column.null_count, unseen)
-        return Encoded(counts, None if start is None else Sparse(start, own, np.ones(len(own), dense.dtype)))
+        own = looked_up(items, np.where(found < 0, UNSEEN, found + FIRST_VALUE), MISSING)
+        unseen = min(int(np.count_nonzero(own == UNSEEN)), len(column))
+        return own, Counts(histogram(own[:: stride(len(own))]), column.null_count, unseen)
+
+    def encode(self, column: pa.Array, dense: Array, codes: Array) -> Encoded:
+        codes[:, 0], counts = self._selected(column, column)
+        return Encoded(counts)
 
     def grown(self, fresh: Self) -> Self:
         found = positions(fresh._vocabulary, self._vocabulary)
         return replace(self, values=self.values + [fresh.values[k] for k in np.flatnonzero(found < 0)])
+
+
+class Labels(Categories):
+    """A list of categories in each row."""
+
+    form = "labels"
+    code_width = 0
+
+    @classmethod
+    def summary(cls, column: pa.Array, weights: Array | None, points: int) -> Frequencies:
+        start, items = list_parts(column)
+        return Frequencies.of(items, None if weights is None else np.repeat(weights, np.diff(start)))
+
+    @classmethod
+    def hashes(cls, column: pa.Array) -> Array:
+        start, items = list_parts(column)
+        return row_sums(start, Categories.hashes(items))
+
+    def encode(self, column: pa.Array, dense: Array, codes: Array) -> Encoded:
+        start, items = list_parts(column)
+        own, counts = self._selected(items, column)
+        return Encoded(counts, Sparse(start, own, np.ones(len(own), dense.dtype)))

@@ -5,7 +5,10 @@ from typing import Literal, NamedTuple
 
 import pyarrow as pa
 
-Kind = Literal["number", "category", "text", "date", "vector", "sparse", "labels", "id", "raw"]
+#: A key of the registry of features, or else "id" or "raw".
+Kind = str
+
+Form = Literal["number", "category", "text", "date", "vector", "sparse", "labels", "id", "raw"]
 """The form in which a column arrives, whatever the file holds. Null is a missing value in each.
 
 number    any integer or float type but float16; NaN is missing too, and nothing is infinite
@@ -21,7 +24,7 @@ raw       as it went in: the file's own type, or a CSV's exact text
 
 
 class ColumnSpec(NamedTuple):
-    """One column, in one form. A column may be wanted in several."""
+    """One column, in one form. A column may be read in several."""
 
     name: str
     kind: Kind
@@ -34,4 +37,4 @@ class ColumnSpec(NamedTuple):
 
 
 Columns = Mapping[ColumnSpec, pa.Array]
-"""Some rows: one unchunked array for each want, all of one length."""
+"""Some rows: one unchunked array for each ColumnSpec, all of one length."""

@@ -9,7 +9,8 @@ import pyarrow as pa
 from nncore.features.buffers import to_numpy, valid
 from nncore.features.columns import ColumnSpec
 from nncore.features.drift_counts import NO_BINS, Counts
-from nncore.features.feature import Encoded, Feature
+from nncore.features.feature import Encoded, Feature, Fitting
+from nncore.features.numbers import values_of
 from nncore.features.sketch import Sketch, quantile
 from nncore.network.theta import Array
 
@@ -40,12 +41,22 @@ class Dates(Feature):
     The sparse inputs are the parts of the calendar, then a flag for a missing date.
     """
 
+    form = "date"
+
     #: Microseconds since 1970.
     first: float
     last: float
 
     @classmethod
-    def fitted(cls, spec: ColumnSpec, sketch: Sketch) -> Self:
+    def summary(cls, column: pa.Array, weights: Array | None, points: int) -> Sketch:
+        return Sketch.of(values_of(column), weights, points)
+
+    @classmethod
+    def hashes(cls, column: pa.Array) -> Array:
+        return to_numpy(column, 0).astype(np.uint64)
+
+    @classmethod
+    def fitted(cls, spec: ColumnSpec, sketch: Sketch, fitting: Fitting) -> Self:
         mass = sketch.mass * is_real_date(sketch.points)
         first, last = (float(np.nan_to_num(quantile(sketch.points, mass, q)[0])) for q in (0.005, 0.995))
         return cls(spec, first, max(last, first + 1e6))

@@ -7,7 +7,10 @@ import numpy as np
 
 from nncore.network.theta import Array
 
+#: Stored references have this many bins.
 BINS = 32
+#: A histogram of about so many rows shows any shift that is large enough to report.
+SAMPLED_ROWS = 2048
 NO_BINS = np.zeros(0, np.int64)
 
 
@@ -25,8 +28,8 @@ def histogram(bins: Array) -> Array:
 
 
 def stride(rows: int) -> int:
-    """The step that counts every row of a small batch, and some thousands of a large one, which tell as much."""
-    return rows // 2048 | 1
+    """The step between sampled rows. It is odd, to keep out of step with most periodic data."""
+    return rows // SAMPLED_ROWS | 1
 
 
 def _plus(a: Array, b: Array) -> Array:

@@ -2,35 +2,29 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
 from nncore.errors import MAX_FEATURES, UserError
-from nncore.features.assemble import Expansion, side_by_side
-from nncore.features.categories import FIRST_VALUE, Categories
+from nncore.features.assemble import Expansion
 from nncore.features.columns import Columns, ColumnSpec
-from nncore.features.dates import Dates
 from nncore.features.drift_counts import Counts, DriftCounts
-from nncore.features.feature import Feature
-from nncore.features.indexed import Indexed
+from nncore.features.feature import Feature, Fitting
 from nncore.features.numbers import Numbers, Scalars
 from nncore.features.profile import Profile
-from nncore.features.text import Words
+from nncore.features.registry import feature_class
+from nncore.kernels.sparse import side_by_side
 from nncore.network.block import Block
 from nncore.network.theta import Array
 
-FEATURES: dict[str, type[Feature]] = {
-    "number": Numbers,
-    "vector": Numbers,
-    "category": Categories,
-    "labels": Categories,
-    "date": Dates,
-    "text": Words,
-    "sparse": Indexed,
-}
-MOST_KNOTS, ALL_KNOTS, ROWS_PER_KNOT = 48, 240, 100
+#: The most knots of one input, and of all together, which keeps them among the inputs that are whitened.
+MOST_KNOTS, ALL_KNOTS = 48, 240
+#: A knot needs about so many rows to be learnt from, and fewer knots than FEWEST_KNOTS add little to a line.
+ROWS_PER_KNOT, FEWEST_KNOTS = 100, 4
+#: Where two knots nearly coincide, this keeps the slope between them finite in float32.
+STEEPEST = 1e30
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,10 +38,11 @@ class Encoder:
     def fitted(
         cls, profile: Profile, specs: Sequence[ColumnSpec], dtype: str, *, scaling: bool, knots: bool
     ) -> Self:
-        sketches = [profile.columns[spec] for spec in specs if FEATURES[spec.kind] is Numbers]
-        varied = sum(np.count_nonzero(np.count_nonzero(sketch.mass, axis=1) > 2) for sketch in sketches)
+        kinds = {spec: feature_class(spec.kind) for spec in specs}
+        varied = sum(kinds[spec].knotted(profile.columns[spec]) for spec in specs)
         most = int(min(MOST_KNOTS, ALL_KNOTS // max(varied, 1), profile.m // ROWS_PER_KNOT)) if knots else 0
-        features = [_fitted(spec, profile.columns[spec], scaling, most if most >= 4 else 0) for spec in specs]
+        fitting = Fitting(scaling, most if most >= FEWEST_KNOTS else 0)
+        features = [kinds[spec].fitted(spec, profile.columns[spec], fitting) for spec in specs]
         # Narrow features first: the optimizer tracks the curvature of as many leading inputs as it can.
         encoder = cls(tuple(sorted(features, key=lambda f: 0 if f.dense_width else f.sparse_width)), dtype)
         if encoder.width > MAX_FEATURES:
@@ -93,35 +88,29 @@ class Encoder:
 
     @cached_property
     def expansion(self) -> Expansion:
-        column, first, lists, bases = [], [], [], []
+        columns, knots, slopes, bases = [], list[float](), list[float](), []
         for feature, (dense, sparse) in zip(self.features, self.places, strict=True):
-            at = sparse.start
-            bases += [at] * feature.code_width
-            for element, knots in enumerate(feature.knots if isinstance(feature, Numbers) else []):
-                if knots:
-                    column.append(dense.start + element)
-                    first.append(at)
-                    lists.append(knots)
-                    at += len(knots)
-        places, slopes = np.zeros((2, len(lists), max(map(len, lists), default=0)), self.dtype)
-        for row, knots in enumerate(lists):
-            places[row, : len(knots)] = knots
-            slopes[row, : len(knots) - 1] = np.minimum(1 / np.diff(knots), 1e30)
-        whole = partial(np.array, dtype=np.int32)
-        return Expansion(whole(column), whole(first), whole([*map(len, lists)]), places, slopes, whole(bases))
+            bases += [sparse.start] * feature.code_width
+            first = sparse.start
+            for column, own in enumerate(feature.knot_lists(), dense.start):
+                if own:
+                    columns.append((column, len(knots), len(knots) + len(own), first))
+                    knots += own
+                    slopes += [*np.minimum(1 / np.diff(own), STEEPEST), 0]
+                    first += len(own)
+        table = np.array(columns, np.int32).reshape(-1, 4)
+        return Expansion(
+            table, np.array(knots, self.dtype), np.array(slopes, self.dtype), np.array(bases, np.int32)
+        )
 
     def first_spread(self) -> Array:
-        """How large the first weights of each input may be, for a row's inputs to add up to about 1.
+        """How large the initial parameters of each input may be, for a row's inputs to add up to about 1.
 
-        Inputs that training may never see, such as an unseen category, start with none.
+        Inputs that training may never see, such as an unseen category, start at 0.
         """
         spread = np.zeros(self.width, np.float32)
         for position, feature in enumerate(self.features):
-            inputs = self.inputs_of(position)
-            if isinstance(feature, Numbers):
-                spread[inputs[: feature.dense_width]] = np.array(feature.scale) != 0
-            elif feature.sparse_width <= 1000:
-                spread[inputs[FIRST_VALUE * isinstance(feature, Categories) :]] = 1
+            spread[self.inputs_of(position)] = feature.starts_random()
         used = np.trim_zeros(spread, "b")
         return np.asarray(used / np.sqrt(max(self.dense_width, len(self.features)), dtype=np.float32))
 
@@ -152,17 +141,15 @@ class Encoder:
                 lists.append(replace(part, index=part.index + first) if first else part)
         block = Block(
             dense,
-            side_by_side(lists, rows) if lists else None,
+            side_by_side(lists) if lists else None,
             codes=codes if codes.shape[1] else None,
             expansion=self.expansion.applied if self.expansion.each else None,
         )
-        drift_counts = DriftCounts(
-            rows, {feature.spec.name: counts[feature.spec.name] for feature in self.features}
-        )
-        return block, drift_counts
+        return block, DriftCounts(rows, {spec.name: counts[spec.name] for spec in self.specs})
 
     def describe(self) -> dict[str, Any]:
         features = [{field.name: getattr(f, field.name) for field in fields(f)} for f in self.features]
+        # Stored models hold each ColumnSpec under the key "want".
         return {"dtype": self.dtype, "features": [{"want": f.pop("spec")._asdict()} | f for f in features]}
 
     @classmethod
@@ -170,21 +157,5 @@ class Encoder:
         features = []
         for stored in map(dict, description["features"]):
             spec = ColumnSpec(**stored.pop("want"))
-            features.append(FEATURES[spec.kind](spec, **stored))
+            features.append(feature_class(spec.kind)(spec, **stored))
         return cls(tuple(features), description["dtype"])
-
-
-def _fitted(spec: ColumnSpec, summary: Any, scaling: bool, knots: int) -> Feature:
-    match spec.kind:
-        case "category" | "labels":
-            return Categories.fitted(spec, summary)
-        case "date":
-            return Dates.fitted(spec, summary)
-        case "text":
-            return Words.fitted(spec, summary)
-        case "sparse":
-            return Indexed.fitted(spec, summary, scaling)
-        case _ if scaling:
-            return Numbers.fitted(spec, summary, knots)
-        case _:
-            return Numbers.plain(spec, np.flatnonzero(summary.missing).tolist())

@@ -1,15 +1,28 @@
-"""What every kind of feature does for the encoder."""
+"""The interface of a kind of feature. A new kind is one subclass of `Feature`, and one line in registry.py."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
+import numpy as np
 import pyarrow as pa
 
-from nncore.features.columns import ColumnSpec
+from nncore.features.columns import ColumnSpec, Form
+from nncore.features.digests import spelt_hashes
 from nncore.features.drift_counts import Counts
 from nncore.kernels.sparse import Sparse
 from nncore.network.theta import Array
+
+#: The many sparse inputs of a feature wider than this are each seen rarely, so their parameters start at 0.
+WIDE_FEATURE = 1000
+
+
+class Fitting(NamedTuple):
+    """The settings that a feature is fitted under."""
+
+    scaling: bool
+    #: The most knots that one dense input may have.
+    knots: int
 
 
 class Encoded(NamedTuple):
@@ -24,6 +37,29 @@ class Feature(ABC):
 
     spec: ColumnSpec
 
+    #: The form in which the column is read, for a kind that is not itself the name of a form.
+    form: ClassVar[Form] = "text"
+
+    @classmethod
+    @abstractmethod
+    def summary(cls, column: pa.Array, weights: Array | None, points: int, /) -> Any:
+        """What `fitted` needs to know of one batch. Summaries are merged with +. `points` sizes a Sketch."""
+
+    @classmethod
+    @abstractmethod
+    def fitted(cls, spec: ColumnSpec, summary: Any, fitting: Fitting, /) -> Self:
+        """The feature for a column with this summary of all its rows."""
+
+    @classmethod
+    def hashes(cls, column: pa.Array) -> Array:
+        """A uint64 for each cell. They decide which rows are held out, so they must never change."""
+        return spelt_hashes(column)
+
+    @classmethod
+    def knotted(cls, summary: Any, /) -> int:
+        """How many dense inputs can use knots, of which all features share a fixed number."""
+        return 0
+
     @property
     def dense_width(self) -> int:
         return 0
@@ -34,12 +70,20 @@ class Feature(ABC):
         return 0
 
     @property
-    @abstractmethod
-    def sparse_width(self) -> int: ...
+    def sparse_width(self) -> int:
+        return 0
 
     @abstractmethod
     def encode(self, column: pa.Array, dense: Array, codes: Array) -> Encoded:
         """Fill `dense` and `codes`, which have this feature's widths, and return the rest."""
+
+    def knot_lists(self) -> list[list[float]]:
+        """The knots of each dense input. They are the first of the feature's sparse inputs."""
+        return []
+
+    def starts_random(self) -> Array:
+        """For each input, whether its parameters start at random, and not at 0."""
+        return np.full(self.dense_width + self.sparse_width, self.sparse_width <= WIDE_FEATURE)
 
     def grown(self, fresh: Self) -> Self:
         """This feature, with inputs added at its end for what only `fresh` has seen."""

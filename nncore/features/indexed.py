@@ -9,9 +9,11 @@ import pyarrow as pa
 
 from nncore.features.buffers import list_parts, to_numpy
 from nncore.features.columns import ColumnSpec
+from nncore.features.digests import mixed, number_hashes, row_sums
 from nncore.features.drift_counts import Counts, histogram
-from nncore.features.feature import Encoded, Feature
+from nncore.features.feature import Encoded, Feature, Fitting
 from nncore.kernels.sparse import Sparse
+from nncore.kernels.text import GOLDEN
 from nncore.network.theta import Array
 
 #: A feature with larger values than this is scaled down to it.
@@ -31,13 +33,6 @@ class Extent:
     lowest: int
     largest: Array
 
-    @classmethod
-    def of(cls, column: pa.Array, weights: Array | None) -> Self:
-        rows = rows_of(column)
-        largest = np.zeros(rows.index.max(initial=0) + 1, rows.value.dtype)
-        np.maximum.at(largest, rows.index, np.abs(rows.value))
-        return cls(int(rows.index.min(initial=1)), largest)
-
     def __add__(self, other: Self) -> Self:
         short, long = sorted((self.largest, other.largest), key=len)
         largest = np.concatenate([np.maximum(short, long[: len(short)]), long[len(short) :]])
@@ -48,15 +43,30 @@ class Extent:
 class Indexed(Feature):
     """Index `base` + k is input k. The inputs in `scaled` are multiplied by their entry in `scale`."""
 
+    form = "sparse"
+
     base: int
     width: int
     scaled: list[int]
     scale: list[float]
 
     @classmethod
-    def fitted(cls, spec: ColumnSpec, extent: Extent, scaling: bool) -> Self:
+    def summary(cls, column: pa.Array, weights: Array | None, points: int) -> Extent:
+        rows = rows_of(column)
+        largest = np.zeros(rows.index.max(initial=0) + 1, rows.value.dtype)
+        np.maximum.at(largest, rows.index, np.abs(rows.value))
+        return Extent(int(rows.index.min(initial=1)), largest)
+
+    @classmethod
+    def hashes(cls, column: pa.Array) -> Array:
+        rows = rows_of(column)
+        pairs = number_hashes(rows.value[:, None]) + rows.index.astype(np.uint64)
+        return row_sums(rows.start, mixed(pairs + GOLDEN))
+
+    @classmethod
+    def fitted(cls, spec: ColumnSpec, extent: Extent, fitting: Fitting) -> Self:
         largest = extent.largest[extent.lowest :].astype(np.float64)
-        scaled = np.flatnonzero(largest > (LARGEST if scaling else np.inf))
+        scaled = np.flatnonzero(largest > (LARGEST if fitting.scaling else np.inf))
         return cls(
             spec, extent.lowest, max(len(largest), 1), scaled.tolist(), (LARGEST / largest[scaled]).tolist()
         )

@@ -11,23 +11,27 @@ import pyarrow as pa
 
 from nncore.features.buffers import matrix, to_numpy
 from nncore.features.columns import Columns, ColumnSpec
-from nncore.features.drift_counts import BINS, Counts, stride
-from nncore.features.feature import Encoded, Feature
+from nncore.features.digests import number_hashes
+from nncore.features.drift_counts import Counts, stride
+from nncore.features.feature import Encoded, Feature, Fitting
 from nncore.features.sketch import Sketch, quantile
-from nncore.kernels.compiler import vectorised
+from nncore.kernels.scaling import scale_columns, scale_rows
 from nncore.network.theta import Array
 
-#: From the 5% to the 95% point of a standard normal.
+#: The distance from the 5% to the 95% point of a standard normal.
 SPREAD = 3.3
+#: Scaled values are clipped here, so that one outlier cannot saturate the first layer.
 LIMIT = 10.0
+#: A limit that clips nothing, but that float32 and JSON can still hold.
 UNLIMITED = 1e30
+#: Short columns are joined up to this many values, which still fit the second-level cache.
 JOINED_VALUES = 2**17
 
 
 def values_of(column: pa.Array) -> Array:
     """A number or vector column as rows × width, with NaN for what is missing."""
     values = matrix(column) if pa.types.is_fixed_size_list(column.type) else to_numpy(column, np.nan)[:, None]
-    values.flags.writeable = False  # or Numba would compile each loop a second time
+    values.flags.writeable = False  # Numba would compile each loop again for a writeable array.
     return values
 
 
@@ -39,6 +43,8 @@ class Numbers(Feature):
     A scaled value shares a weight of 1 between the two knots around it, so that the first layer can
     learn any piecewise-linear function of it.
     """
+
+    form = "number"
 
     centre: list[float]
     scale: list[float]
@@ -55,28 +61,39 @@ class Numbers(Feature):
         return cls(spec, [0.0] * width, [1.0] * width, UNLIMITED, gaps, [])
 
     @classmethod
-    def fitted(cls, spec: ColumnSpec, sketch: Sketch, knots: int) -> Self:
+    def summary(cls, column: pa.Array, weights: Array | None, points: int) -> Sketch:
+        return Sketch.of(values_of(column), weights, points)
+
+    @classmethod
+    def hashes(cls, column: pa.Array) -> Array:
+        return number_hashes(values_of(column))
+
+    @classmethod
+    def knotted(cls, sketch: Sketch) -> int:
+        return int(np.count_nonzero(np.count_nonzero(sketch.mass, axis=1) > 2))
+
+    @classmethod
+    def fitted(cls, spec: ColumnSpec, sketch: Sketch, fitting: Fitting) -> Self:
         """Scale by the values that differ from the median, less their outer 5%.
 
         Outliers then have no say, and a pixel that is nearly always 0 is scaled like any other pixel.
         """
-        points, mass = sketch.points, sketch.mass
+        gaps = np.flatnonzero(sketch.missing).tolist()
+        if not fitting.scaling:
+            return cls.plain(spec, gaps)
+        points, mass, knots = sketch.points, sketch.mass, fitting.knots
         median = np.nan_to_num(quantile(points, mass, 0.5))
         others = np.where(points == median[:, None], 0, mass)
-        low, high = (
-            np.fmin(quantile(points, others, 0.05), median),
-            np.fmax(quantile(points, others, 0.95), median),
-        )
+        low = np.fmin(quantile(points, others, 0.05), median)
+        high = np.fmax(quantile(points, others, 0.95), median)
         spread = np.where(high > low, high - low, sketch.high - sketch.low)
         two_valued = np.count_nonzero(mass, axis=1) <= 2
         scale = np.where(two_valued, 1.0, SPREAD) / np.where(spread > 1e-300, spread, np.inf)
-        wild = np.maximum(sketch.high - median, median - sketch.low) * scale > LIMIT
-        centre = np.where(wild, median, sketch.mean)
+        outlying = np.maximum(sketch.high - median, median - sketch.low) * scale > LIMIT
+        centre = np.where(outlying, median, sketch.mean)
         scaled = np.clip((points - centre[:, None]) * scale[:, None], -LIMIT, LIMIT)
         places = [_knots(x, w, knots) for x, w in zip(scaled, mass, strict=True)] if knots else []
-        return cls(
-            spec, centre.tolist(), scale.tolist(), LIMIT, np.flatnonzero(sketch.missing).tolist(), places
-        )
+        return cls(spec, centre.tolist(), scale.tolist(), LIMIT, gaps, places)
 
     @property
     def dense_width(self) -> int:
@@ -90,6 +107,12 @@ class Numbers(Feature):
     def sparse_width(self) -> int:
         return sum(map(len, self.knots)) + len(self.gaps)
 
+    def knot_lists(self) -> list[list[float]]:
+        return self.knots
+
+    def starts_random(self) -> Array:
+        return np.concatenate([np.array(self.scale) != 0, np.zeros(self.sparse_width, bool)])
+
     @cached_property
     def _affine(self) -> tuple[Array, Array]:
         return np.array(self.centre), np.array(self.scale)
@@ -97,7 +120,7 @@ class Numbers(Feature):
     def encode(self, column: pa.Array, dense: Array, codes: Array) -> Encoded:
         x = values_of(column)
         self.flag(x, codes)
-        return Encoded(Counts(*_scale_rows(x, dense, *self._affine, self.limit, stride(len(x)))))
+        return Encoded(Counts(*scale_rows(x, dense, *self._affine, self.limit, stride(len(x)))))
 
     def flag(self, x: Array, codes: Array) -> None:
         for k, j in enumerate(self.gaps):
@@ -121,7 +144,7 @@ class Scalars:
         for some in (alike[k : k + most] for alike in by_type.values() for k in range(0, len(alike), most)):
             joined = pa.concat_arrays([arrays[k] for k in some]) if len(some) > 1 else arrays[some[0]]
             x = to_numpy(joined, np.nan).reshape(len(some), len(dense))
-            bins, missing = _scale_columns(
+            bins, missing = scale_columns(
                 x, dense.T, self._places[some], self._rules[some], stride(len(dense))
             )
             for j, (k, own, count) in enumerate(zip(some, bins, missing.tolist(), strict=True)):
@@ -142,52 +165,3 @@ def _knots(points: Array, mass: Array, most: int) -> list[float]:
         points = points[np.searchsorted(so_far, np.linspace(0, so_far[-1], most))]
     distinct = sorted(set(points.tolist()))
     return distinct if len(distinct) > 2 else []
-
-
-@vectorised
-def _scaled(x: float, centre: float, scale: float, limit: float) -> float:
-    value: float = (np.float64(x) - centre) * scale
-    value = limit if value > limit else value
-    value = -limit if value < -limit else value
-    return value if value == value else 0.0
-
-
-@vectorised
-def _scale_columns(x: Array, out: Array, places: Array, rules: Array, step: int) -> tuple[Array, Array]:
-    bins, missing = np.zeros((len(x), BINS), np.int64), np.empty(len(x), np.int64)
-    for j in range(len(x)):
-        values, scaled, count = x[j], out[places[j]], 0
-        centre, scale, limit = rules[j]
-        for i in range(len(values)):
-            scaled[i] = _scaled(values[i], centre, scale, limit)
-            count += values[i] != values[i]
-        missing[j] = count
-        _count(scaled[::step], bins[j])
-    return bins, missing
-
-
-@vectorised
-def _scale_rows(
-    x: Array, out: Array, centre: Array, scale: Array, limit: float, step: int
-) -> tuple[Array, int]:
-    rows = 0
-    for i in range(len(x)):
-        missing = 0
-        for j in range(x.shape[1]):
-            out[i, j] = _scaled(x[i, j], centre[j], scale[j], limit)
-            missing += x[i, j] != x[i, j]
-        rows += missing > 0
-    # Each sampled row gives one element, so that the counts are independent.
-    sample = np.empty(-(-len(x) // step), out.dtype)
-    for k in range(len(sample)):
-        sample[k] = out[k * step, k * 7919 % x.shape[1]]
-    bins = np.zeros(BINS, np.int64)
-    _count(sample, bins)
-    return bins, rows
-
-
-@vectorised
-def _count(scaled: Array, bins: Array) -> None:
-    """Counts in bins a quarter wide."""
-    for value in scaled:
-        bins[int(min(max(value * 4 + BINS / 2, 0), BINS - 1))] += 1

@@ -9,6 +9,8 @@ from nncore.features.buffers import from_numpy, strings, to_numpy
 
 #: Each way to write no and yes, in lower case.
 NO_AND_YES = (("0", "1"), ("false", "true"), ("f", "t"), ("no", "yes"), ("n", "y"))
+#: A column with more distinct texts than this is not just two values in several spellings.
+MOST_SPELLINGS = 30
 #: A code such as 1E5 is left alone: programs give an exponent a sign, or its number a point.
 _SCIENTIFIC = r"^-?\d(\.\d+[eE][+-]?|[eE][+-])0?[0-3]?\d$"
 
@@ -40,7 +42,7 @@ def canonical(values: pa.Array) -> pa.Array:
 
 def answers(values: pa.Array) -> dict[str, int]:
     """0 for each folded value that means no and 1 for yes, if the values are only whole pairs of those."""
-    spelt = set(folded(values).to_pylist()) if len(values) <= 30 else set()
+    spelt = set(folded(values).to_pylist()) if len(values) <= MOST_SPELLINGS else set()
     pairs = [pair for pair in NO_AND_YES if spelt.issuperset(pair)]
     if not pairs or not spelt <= {"false", "true"}.union(*pairs):
         return {}

@@ -7,12 +7,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nncore.features.buffers import from_numpy, strings, to_numpy, valid
-from nncore.features.values import answers, canonical
-from nncore.kernels.compiler import compiled
+from nncore.features.buffers import from_numpy, strings, text_bytes, to_numpy, valid
+from nncore.features.values import MOST_SPELLINGS, answers, canonical
 from nncore.network.theta import Array
 
-COUNTED_VALUES = 400_000
+#: A column's rarest values are forgotten past so many values, or bytes of their text, to bound the memory.
+COUNTED_VALUES, VOCABULARY_BYTES = 400_000, 16 * 2**20
 
 
 def positions(values: pa.Array, vocabulary: pa.Array) -> Array:
@@ -32,23 +32,9 @@ def _keys(values: pa.Array, meanings: dict[str, int]) -> pa.Array:
     return strings([str(meanings.get(key, key)) for key in keys.to_pylist()]) if meanings else keys
 
 
-def looked_up(column: pa.Array, table: Array, missing: int, out: Array | None = None) -> Array:
-    """For each row of a dictionary column, the table's entry for its value. Only the dictionary is ever hashed."""
-    values = np.empty(len(column), table.dtype) if out is None else out
-    _take(np.append(table, table.dtype.type(missing)), to_numpy(column.indices, len(table)), values)
-    return values
-
-
-@compiled
-def _take(table: Array, places: Array, out: Array) -> None:
-    """NumPy would first widen the places."""
-    highest = np.uint32(0)
-    for i in range(len(places)):
-        highest = max(highest, np.uint32(places[i]))
-    if highest >= len(table):
-        raise IndexError("A dictionary column refers to a value that it does not hold.")
-    for i in range(len(places)):
-        out[i] = table[np.uint32(places[i])]
+def looked_up(column: pa.Array, table: Array, missing: int) -> Array:
+    """For each row of a dictionary column, the table's entry for its value."""
+    return np.append(table, table.dtype.type(missing)).take(to_numpy(column.indices, len(table)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,11 +48,20 @@ class Frequencies:
     def of(cls, column: pa.Array, weights: Array | None) -> Self:
         size = len(column.dictionary)
         totals = np.bincount(to_numpy(column.indices, size), weights, size + 1)[:size]
-        return cls._grouped(column.dictionary, column.dictionary, totals * valid(column.dictionary))
+        return cls._grouped(
+            column.dictionary, column.dictionary, totals * valid(column.dictionary)
+        )._bounded()
 
     def __add__(self, other: Self) -> Self:
         values = pa.concat_arrays([self.values, other.values])
-        return self._grouped(values, values, np.concatenate([self.weights, other.weights]))
+        return self._grouped(values, values, np.concatenate([self.weights, other.weights]))._bounded()
+
+    def _bounded(self) -> Self:
+        if self.values.nbytes <= VOCABULARY_BYTES:
+            return self
+        ends = text_bytes(self.values)[1]
+        kept = np.flatnonzero(ends[:-1] - ends[0] < VOCABULARY_BYTES)
+        return type(self)(self.values.take(from_numpy(kept)), self.weights[kept])
 
     @classmethod
     def _grouped(cls, values: pa.Array, keys: pa.Array, weights: Array) -> Self:
@@ -88,7 +83,7 @@ class Frequencies:
         order = order[np.argsort(-self.weights[order], kind="stable")]
         values = self.values.take(from_numpy(order))
         keys = _keys(values, answers(values))
-        if len(values) > 30 or len(keys.unique()) != 2:
+        if len(values) > MOST_SPELLINGS or len(keys.unique()) != 2:
             words = pc.match_substring_regex(values, r"^(\D{3,}|(?i:no|ok|on)|[-+\d.]+)$")
             keys = pc.if_else(words, keys, values)
         return self._grouped(values, keys, self.weights[order])

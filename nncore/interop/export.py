@@ -16,7 +16,9 @@ from nncore.interop.weights import weights_file
 from nncore.model import Model
 from nncore.network.theta import Array
 
-INEXPRESSIBLE = {"text": "free text", "labels": "lists of categories", "sparse": "sparse rows"}
+#: The kinds that the graph can express, and how a message names some of the others.
+EXPRESSIBLE = ("number", "vector", "category", "date")
+DESCRIBED = {"text": "free text", "labels": "lists of categories", "sparse": "sparse rows"}
 #: The made-up rows of the check lie far from the training data, where float32 rounds more than on real ones.
 PROBE_ROWS, TOLERANCE = 256, 1e-4
 #: Protocol Buffers hold 2 GB.
@@ -38,7 +40,8 @@ def export(path: str | Path, model: str) -> None:
 
 
 def onnx_file(model: Model) -> bytes:
-    refused = [f"{w.name!r} ({INEXPRESSIBLE[w.kind]})" for w in model.specs if w.kind in INEXPRESSIBLE]
+    others = [spec for spec in model.specs if spec.kind not in EXPRESSIBLE]
+    refused = [f"{spec.name!r} ({DESCRIBED.get(spec.kind, spec.kind)})" for spec in others]
     refused += ["a Θ of more than 2 GB"] * (model.network.flat.nbytes > MOST_BYTES)
     if refused:
         raise UserError(

@@ -1,4 +1,4 @@
-"""Tables and matrices as the columns that a model wants."""
+"""Tables and matrices as the columns that a model takes."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -62,7 +62,7 @@ def columns(model: Model, layout: Sequence[ColumnSpec], first_row: int, part: An
                 f"Row {first_row + batch.first_row + cell.row} (from 0), column {cell.column!r}: "
                 f"{cell.value!r} {cell.reason}. Mend it, or make it missing."
             )
-    return [batch.columns for batch in batches] or [{w: convert(pa.nulls(0), w).array for w in model.specs}]
+    return [batch.columns for batch in batches] or [{s: convert(pa.nulls(0), s).array for s in model.specs}]
 
 
 def _named(model: Model, layout: Sequence[ColumnSpec], x: Any) -> pa.Table:

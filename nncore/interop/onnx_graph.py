@@ -10,6 +10,7 @@ from onnx import helper, numpy_helper
 from nncore.features.buffers import strings
 from nncore.features.categories import MISSING, UNSEEN, Categories
 from nncore.features.dates import DAY, HOUR, PARTS, Dates
+from nncore.features.encoder import STEEPEST
 from nncore.features.numbers import Numbers
 from nncore.model import Model
 from nncore.network.theta import Array
@@ -63,7 +64,7 @@ def build(model: Model) -> onnx.ModelProto:
     probabilities = _probabilities(g, model, z)
     prediction, kind = _prediction(g, model, probabilities)
     forms = {"category": np.object_, "date": np.int64}
-    inputs = [_port(w.name, forms.get(w.kind, np.float64), w.width) for w in model.specs]
+    inputs = [_port(spec.name, forms.get(spec.kind, np.float64), spec.width) for spec in model.specs]
     outputs = [
         _port(prediction, kind, len(target.names) * target.multilabel),
         _port(probabilities, g.dtype, len(target.names)),
@@ -84,7 +85,7 @@ def _port(name: str, dtype: Any, width: int) -> onnx.ValueInfoProto:
 
 
 def _first_layer(g: Graph, model: Model, first: Array) -> str:
-    """z⁽²⁾: each feature's inputs times their weights, summed."""
+    """z⁽²⁾: each feature's inputs times their parameters, summed."""
     z: Any = g.real(first[0])
     scalars, selected = [], []
     for position, feature in enumerate(model.encoder.features):
@@ -117,7 +118,10 @@ def _numbers(g: Graph, x: str, axis: int, features: list[tuple[Numbers, Array]],
         for element, knots in enumerate(map(g.real, feature.knots), at):
             heights, start = w[start : start + len(knots)], start + len(knots)
             bias += heights[:1].sum(axis=0)
-            slopes, rises = np.minimum(1 / np.diff(knots.astype(np.float64)), 1e30), np.diff(heights, axis=0)
+            slopes, rises = (
+                np.minimum(1 / np.diff(knots.astype(np.float64)), STEEPEST),
+                np.diff(heights, axis=0),
+            )
             ramps += [(element, *ramp) for ramp in zip(knots[:-1], slopes, rises, strict=True)]
         flags += [(at + element, row) for element, row in zip(feature.gaps, w[start:], strict=True)]
         at += feature.dense_width

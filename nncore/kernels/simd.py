@@ -99,24 +99,9 @@ _arithmetic(operator.add, "fadd")
 _arithmetic(operator.sub, "fsub")
 _arithmetic(operator.mul, "fmul")
 _arithmetic(operator.truediv, "fdiv")
-#: 1 where x ≥ level, and 0 elsewhere.
-reaches = _lane_by_lane(
-    lambda builder, x, level: builder.uitofp(builder.fcmp_ordered(">=", x, level), x.type)
-)
-#: A NaN stays one.
+#: The maximum and the minimum, which pass a NaN on.
 at_least = _lane_by_lane(lambda builder, x, low: builder.select(builder.fcmp_ordered(">", low, x), low, x))
 at_most = _lane_by_lane(lambda builder, x, high: builder.select(builder.fcmp_ordered("<", high, x), high, x))
-
-
-@intrinsic
-def where_reached(_: Any, x: Any, level: Any, number: Any, otherwise: Any) -> Any:
-    """The number, in the lanes where x ≥ level."""
-
-    def build(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        reached = builder.fcmp_ordered(">=", values[0], _in_each(builder, values[1], x.count))
-        return builder.select(reached, _in_each(builder, values[2], x.count), values[3])
-
-    return x(x, x.dtype, x.dtype, x), build
 
 
 @intrinsic

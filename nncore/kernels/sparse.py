@@ -82,6 +82,29 @@ def _copy_rows(
         to += count
 
 
+def side_by_side(parts: list[Sparse]) -> Sparse:
+    """Rows that hold the non-zeros of the same row of every part."""
+    if len(parts) == 1:
+        return parts[0]
+    require(len({len(part) for part in parts}) == 1, *(part.start for part in parts))
+    start = np.sum([part.start - part.start[0] for part in parts], axis=0)
+    joined = Sparse(start, np.empty(start[-1], np.int32), np.empty(start[-1], parts[0].value.dtype))
+    at = start[:-1].copy()
+    for part in parts:
+        check_rows(part)
+        _append(part.start, part.index, part.value, at, joined.index, joined.value)
+    return joined
+
+
+@compiled
+def _append(start: Array, index: Array, value: Array, at: Array, to_index: Array, to_value: Array) -> None:
+    for i in range(len(at)):
+        source, to = np.uint64(start[i]), np.uint64(at[i])
+        for k in range(np.uint64(start[i + 1] - start[i])):
+            to_index[to + k], to_value[to + k] = index[source + k], value[source + k]
+        at[i] += start[i + 1] - start[i]
+
+
 def add_product(z: Array, bias: Array, x: Sparse, w: Array) -> None:
     """z += bias + x w."""
     require(z.shape == (len(x), w.shape[1]) and bias.shape == z.shape[1:], z, bias, w)

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 import pyarrow as pa
 
 from nncore.features.columns import ColumnSpec
+from nncore.sources.batch import Batch, refusal
 from nncore.sources.cells import BadCell
 from nncore.sources.files import File, Incomplete, find, fingerprint, refresh, stat
 from nncore.sources.formats import whole_file
 from nncore.sources.kinds import Found
-from nncore.sources.piece import Batch, Names, Piece, refusal
+from nncore.sources.piece import Names, Piece
 from nncore.sources.sampling import Survey, survey_pieces
 from nncore.sources.table import as_table, whole_table
 from nncore.spec import Reading

@@ -1,4 +1,4 @@
-"""Any Arrow array, in the form that is wanted."""
+"""Any Arrow array, in the form that is asked for."""
 
 from functools import lru_cache
 from uuid import UUID
@@ -29,15 +29,24 @@ SPARSE = pa.struct({"index": pa.list_(pa.int32()), "value": pa.list_(pa.float64(
 _PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 
 
+def in_form(spec: ColumnSpec) -> ColumnSpec:
+    """The spec with the name of the form that its kind is read in."""
+    if spec.kind in _FORMS or spec.kind == "raw":
+        return spec
+    from nncore.features.registry import feature_class  # It loads Numba, which reading alone does not need.
+
+    return spec._replace(kind=feature_class(spec.kind).form)
+
+
 def convert(array: pa.Array, spec: ColumnSpec) -> Converted:
-    """The array in the form that `Kind` describes."""
+    """The array in the form that `Form` describes."""
     if spec.kind == "raw":
         return Converted(array)
     array = plain(array)
     if pa.types.is_dictionary(array.type) and spec.kind != "category":
         array = plain(array.dictionary_decode())
     try:
-        return _FORMS[spec.kind](array, spec)
+        return _FORMS[in_form(spec).kind](array, spec)
     except (pa.ArrowNotImplementedError, pa.ArrowTypeError, pa.ArrowInvalid):
         raise _misfit(array, spec) from None
 

@@ -12,10 +12,11 @@ import pyarrow as pa
 
 from nncore.errors import UserError
 from nncore.features.columns import ColumnSpec
+from nncore.sources.batch import Batch
 from nncore.sources.cells import BadCell, spread, whole
 from nncore.sources.convert import CATEGORY
 from nncore.sources.dialect import Layout, is_typed
-from nncore.sources.piece import Asked, Chunk, Names, Piece
+from nncore.sources.piece import Asked, Names, Piece
 from nncore.sources.quoting import Row, Syntax
 from nncore.sources.spelling import NO_NUMBER
 from nncore.sources.text import Misquoted, TextPiece, lines
@@ -90,13 +91,13 @@ class CsvPiece(TextPiece):
         fitting = (is_typed(cells[place]) or cells[place] in NO_NUMBER for place in self.layout.typed)
         return len(cells) == self.layout.fields and all(fitting)
 
-    def parse(self, data: bytes, first_row: int, rows: int, asked: Asked) -> Chunk:
+    def parse(self, data: bytes, first_row: int, rows: int, asked: Asked) -> Batch:
         totals = not first_row and self.offset + len(data) >= self.file.size and self._ends_in_totals(data)
         if self.layout.header and not first_row:
             data, rows = data[self.layout.first_bytes :], rows - 1
         data, first_row = self.syntax.standard(data), self.row_number(first_row)
         if not rows:
-            return Chunk(first_row, 0, {})
+            return Batch(first_row, 0, {})
         commas = [specs[0].spelling == "," for specs in asked.values() if specs[0].kind == "number"]
         mark = "," if 2 * sum(commas) > len(commas) else "."
         types = {self.places[name]: _quickest(specs, mark) for name, specs in asked.items()}
@@ -114,14 +115,14 @@ class CsvPiece(TextPiece):
                 block_bytes=cached,
             )
             if table.num_rows == rows and not totals:
-                return Chunk(first_row, rows, {name: whole(table[str(self.places[name])]) for name in asked})
+                return Batch(first_row, rows, {name: whole(table[str(self.places[name])]) for name in asked})
         if len(found := self.syntax.rows(data)) != rows:
             raise UserError(
                 f"{self.file.url}, after row {first_row}: the rows cannot be told apart. Set reading.quote."
             )
-        return self._row_by_row(found, totals, asked)._replace(first_row=first_row)
+        return replace(self._row_by_row(found, totals, asked), first_row=first_row)
 
-    def _row_by_row(self, rows: list[Row], totals: bool, asked: Asked) -> Chunk:
+    def _row_by_row(self, rows: list[Row], totals: bool, asked: Asked) -> Batch:
         """The rows that fit the table, less their trailing separators, and the others as bad cells."""
         width, separator, texts, bad = len(self.places), self.syntax.separator, [], []
         for number, (text, fields) in enumerate(rows):
@@ -137,12 +138,12 @@ class CsvPiece(TextPiece):
                 continue
             bad.append(BadCell(number, "", text[:200].decode(errors="replace"), reason))
         if not texts:
-            return Chunk(0, len(rows), dict.fromkeys(asked, pa.nulls(len(rows), pa.string())), bad)
+            return Batch(0, len(rows), dict.fromkeys(asked, pa.nulls(len(rows), pa.string())), bad)
         types = {self.places[name]: pa.string() for name in asked} or {0: pa.binary()}
         table, good = self.syntax.table(b"\n".join([*texts, b""]), width, types), np.ones(len(rows), bool)
         good[[cell.row for cell in bad]] = False
         columns = {name: spread(whole(table[str(self.places[name])]), good) for name in asked}
-        return Chunk(0, len(rows), columns, bad)
+        return Batch(0, len(rows), columns, bad)
 
     def _ends_in_totals(self, data: bytes) -> bool:
         """Whether a sheet's last row is the word Total, some empty cells and some numbers."""

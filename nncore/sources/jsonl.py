@@ -13,8 +13,9 @@ import pyarrow.json as arrow_json
 
 from nncore.features.buffers import strings, to_numpy
 from nncore.features.columns import ColumnSpec
+from nncore.sources.batch import Batch
 from nncore.sources.cells import BadCell, spread, whole
-from nncore.sources.piece import Asked, Chunk, Names, Piece
+from nncore.sources.piece import Asked, Names, Piece
 from nncore.sources.text import TextPiece, lines
 
 #: Holds integers that int64 cannot, and that float64 would round.
@@ -41,15 +42,15 @@ class JsonPiece(TextPiece):
         absent = {spec.name: pa.string() for spec in features if names.match(spec.name) is None}
         return replace(self, keys=pa.schema([*own, *absent.items()]) if present >= len(absent) else own)
 
-    def parse(self, data: bytes, first_row: int, rows: int, asked: Asked) -> Chunk:
+    def parse(self, data: bytes, first_row: int, rows: int, asked: Asked) -> Batch:
         types = {name: self.schema().field(name).type for name in asked}
         with suppress(pa.ArrowException):
             if (table := _table(data, pa.schema(types))).num_rows == rows:
                 table.validate(full=True)
-                return Chunk(first_row, rows, {name: whole(table[name]) for name in asked})
+                return Batch(first_row, rows, {name: whole(table[name]) for name in asked})
         records, bad = _records(data)
         columns = {name: _column([record.get(name) for record in records], types[name]) for name in asked}
-        return Chunk(first_row, rows, columns, bad)
+        return Batch(first_row, rows, columns, bad)
 
 
 @lru_cache(maxsize=8)

@@ -1,6 +1,6 @@
 """Parquet, by row groups."""
 
-import math
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -12,13 +12,15 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from nncore.errors import UserError
+from nncore.sources.batch import Batch
 from nncore.sources.cells import is_text
 from nncore.sources.files import File, Incomplete
-from nncore.sources.piece import BATCH_BYTES, BATCH_ROWS, Asked, Chunk, Piece
+from nncore.sources.piece import BATCH_BYTES, BATCH_ROWS, Asked, Piece
 
 #: Row groups are joined until a piece has this many rows, or this many bytes before compression.
 PIECE_ROWS = BATCH_ROWS
 PIECE_BYTES = 32 * 2**20
+#: Only in row groups this large is it quicker to read strings as their stored dictionary.
 LARGE_GROUP_ROWS = 16_384
 
 # Spark's INT96 times reach years that nanoseconds do not.
@@ -45,13 +47,21 @@ def _footer(file: File) -> _Footer:
             )
         with _sound(file):
             parquet = pq.ParquetFile(source, **_OPTIONS)
-            leaves: dict[str, list[int]] = {}
-            for leaf, path in enumerate(parquet.reader.column_paths):
-                leaves.setdefault(path[0], []).append(leaf)
+            numbers = itertools.count()
+            leaves = {
+                f.name: list(itertools.islice(numbers, _leaf_count(f.type))) for f in parquet.schema_arrow
+            }
             if len(leaves) < len(names := parquet.schema_arrow.names):
                 twice = next(name for name in names if names.count(name) > 1)
                 raise UserError(f"{file.url} has two columns named {twice!r}. Rename one.")
             return _Footer(parquet.metadata, parquet.schema_arrow, leaves)
+
+
+def _leaf_count(type: pa.DataType) -> int:
+    """How many stored columns a type takes. Parquet stores them depth first."""
+    if isinstance(type, pa.BaseExtensionType):
+        return _leaf_count(type.storage_type)
+    return sum(_leaf_count(type.field(k).type) for k in range(type.num_fields)) or 1
 
 
 @contextmanager
@@ -88,7 +98,7 @@ class ParquetPiece(Piece):
                 start, first_row, rows, size = number + 1, first_row + rows, 0, 0
         return pieces or [self]
 
-    def chunks(self, asked: Asked) -> Iterator[Chunk]:
+    def decode(self, asked: Asked) -> Iterator[Batch]:
         metadata, schema, leaves = _footer(self.file)
         numbers = [n for n in self.groups or range(metadata.num_row_groups) if metadata.row_group(n).num_rows]
         if not numbers:
@@ -99,15 +109,14 @@ class ParquetPiece(Piece):
         stored = [(largest.column(leaf), max(4, form.length)) for leaf, form in forms.items()]
         decoded = sum(max(c.total_uncompressed_size, width * c.num_values) for c, width in stored)
         # Only large groups are worth a look each, and a dictionary cuts a batch at each group's end.
-        large = largest.num_rows >= LARGE_GROUP_ROWS
-        coded, finite = [], set()
-        for name, specs in asked.items() if large else ():
-            type, kinds = schema.field(name).type, {spec.kind for spec in specs}
-            parts = (group.column(leaves[name][0]) for group in groups)
-            if is_text(type) and kinds == {"category"} and all(map(_is_coded, parts)):
-                coded.append(name)
-            elif type in (pa.float32(), pa.float64()) and all(map(_is_finite, parts)):
-                finite.add(name)
+        coded = [
+            name
+            for name, specs in asked.items()
+            if largest.num_rows >= LARGE_GROUP_ROWS
+            and is_text(schema.field(name).type)
+            and all(spec.kind == "category" for spec in specs)
+            and all(_is_coded(group.column(leaves[name][0])) for group in groups)
+        ]
         # A small piece comes from a store in few requests. A large row group is read page by page.
         at_once = self.file.remote and sum(group.total_byte_size for group in groups) <= 2 * PIECE_BYTES
         buffer = 0 if largest.total_byte_size <= PIECE_BYTES else max(2**14, 2**24 // max(16, len(stored)))
@@ -124,7 +133,7 @@ class ParquetPiece(Piece):
             joined = (batch for number in numbers for batch in _joined(read([number]), rows))
             for batch in read(numbers) if step == rows else joined:
                 columns = dict(zip(batch.schema.names, batch.columns, strict=True))
-                yield Chunk(first_row, batch.num_rows, columns, finite=finite)
+                yield Batch(first_row, batch.num_rows, columns)
                 first_row += batch.num_rows
 
 
@@ -173,9 +182,3 @@ def _is_coded(column: pq.ColumnChunkMetaData) -> bool:
         and not any(encoding.startswith("DELTA") for encoding in column.encodings)
         and column.total_uncompressed_size <= 2**21 + 2 * column.num_values
     )
-
-
-def _is_finite(column: pq.ColumnChunkMetaData) -> bool:
-    """Whether the footer rules infinity out, which saves a pass over the values."""
-    known = column.statistics
-    return bool(known is not None and known.has_min_max and math.isfinite(known.max - known.min))

@@ -1,10 +1,14 @@
-"""A piece of a file, and the batches that it gives. Each format says only how its rows are decoded."""
+"""The interface of a source of rows.
+
+A new source is one subclass of `Piece` with `schema`, `split` and `decode`; formats.py chooses it for a file.
+Matching names, converting types, Hive partitions and reporting bad cells are done here for all sources.
+"""
 
 from abc import ABC, abstractmethod
-from collections.abc import Container, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import chain
-from typing import ClassVar, NamedTuple
+from typing import ClassVar
 
 import numpy as np
 import pyarrow as pa
@@ -12,52 +16,20 @@ import pyarrow as pa
 from nncore.errors import UserError, nearest
 from nncore.features.buffers import strings
 from nncore.features.columns import ColumnSpec
+from nncore.sources.batch import Batch
 from nncore.sources.cells import BadCell, Unreadable
-from nncore.sources.convert import convert
+from nncore.sources.convert import convert, in_form
 from nncore.sources.files import File
 from nncore.sources.spelling import MARKS
 from nncore.spec import Reading
 
+#: A batch is large enough to hide Python's cost for each call, and small enough for every thread to hold one.
 BATCH_ROWS = 262_144
 BATCH_BYTES = 32 * 2**20
 
 
-@dataclass(frozen=True)
-class Batch:
-    """Some rows of a file. A bad cell is null in `columns`; its row is still there."""
-
-    file: File
-    #: Counted from 0 over the file's data rows.
-    first_row: int
-    rows: int
-    columns: dict[ColumnSpec, pa.Array]
-    #: In the order of their rows, which count from the start of the batch.
-    bad: list[BadCell]
-
-
-def refusal(batch: Batch, cell: BadCell) -> UserError:
-    """The error with which a bad cell stops a run."""
-    column = f", column {cell.column!r}" if cell.column else ""
-    other = ", train with another role for the column," if cell.column else ","
-    return UserError(
-        f"{batch.file.url}, row {batch.first_row + cell.row + 1}{column}: {cell.value!r} {cell.reason}. "
-        f"Mend it{other} or allow a share of rows to be set aside with `rejects`."
-    )
-
-
-class Chunk(NamedTuple):
-    """Rows as a format decodes them."""
-
-    first_row: int
-    rows: int
-    columns: Mapping[str, pa.Array]
-    bad: Sequence[BadCell] = ()
-    #: Columns that are known to be numbers as they are wanted, none of them infinite.
-    finite: Container[str] = ()
-
-
 Asked = Mapping[str, Sequence[ColumnSpec]]
-"""The wants of each column, under the name that the file gives it."""
+"""The forms that are asked of each column, under the name that the file gives it."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,15 +51,15 @@ class Piece(ABC):
         """The file's own columns."""
 
     @abstractmethod
-    def chunks(self, asked: Asked) -> Iterator[Chunk]:
-        """Decode these columns, in whatever type is quickest for their wants."""
+    def decode(self, asked: Asked) -> Iterator[Batch]:
+        """Decode these columns, keyed by name, in whatever type is quickest to convert to their forms."""
 
     @abstractmethod
     def split(self) -> Sequence["Piece"]:
         """Cut a piece that is a whole file into pieces for parallel work."""
 
     def expecting(self, specs: Sequence[ColumnSpec]) -> "Piece":
-        """The piece, with what the file leaves open settled by the names that are wanted."""
+        """The piece, with what the file leaves open settled by the names that are asked for."""
         return self
 
     def mark(self, column: str) -> str:
@@ -95,39 +67,31 @@ class Piece(ABC):
         return ""
 
     def read(self, specs: Sequence[ColumnSpec]) -> Iterator[Batch]:
-        """Stream the rows, with each column in the forms that are wanted."""
+        """Stream the rows, with each column in the forms that are asked for."""
         piece = self.expecting(specs)
         own = dict.fromkeys(piece.schema().names)
         partitions = {key: text for key, text in self.file.partitions if key not in own}
         names = Names([*own, *partitions])
-        plan = [
-            (spec, name, piece._spelt(spec, name or ""))
-            for spec in specs
-            for name in [names.match(spec.name)]
-        ]
-        asked: dict[str, list[ColumnSpec]] = {}
-        for _, name, spelt in plan:
+        plan, asked = [], dict[str, list[ColumnSpec]]()
+        for spec in specs:
+            name = names.match(spec.name)
+            spelt = piece._spelt(in_form(spec), name or "")
+            plan.append((spec, name, spelt))
             if name is not None and name in own:
                 asked.setdefault(name, []).append(spelt)
-        for chunk in chain.from_iterable(map(_limited, piece.chunks(asked))):
-            columns, bad = {}, list(chunk.bad)
+        for batch in chain.from_iterable(map(_limited, piece.decode(asked))):
+            columns, bad = {}, list(batch.bad)
             for spec, name, spelt in plan:
                 if name is None and not spec.optional:
                     raise UserError(
                         f"{self.file.url} has no column {spec.name!r}. {nearest(spec.name, names.all)}"
                     )
-                if name is None:
-                    columns[spec] = self._converted(pa.nulls(chunk.rows), spelt, bad)
-                elif name in partitions:
-                    columns[spec] = self._converted(_constant(partitions[name], chunk.rows), spelt, bad)
-                elif name in chunk.finite and spec.kind == "number":
-                    columns[spec] = chunk.columns[name]
-                else:
-                    columns[spec] = self._converted(chunk.columns[name], spelt, bad)
-            yield Batch(self.file, chunk.first_row, chunk.rows, columns, sorted(set(bad)))
+                decoded = batch.columns[name] if name in asked else _constant(name, partitions, batch.rows)
+                columns[spec] = self._converted(decoded, spelt, bad)
+            yield replace(batch, columns=columns, bad=sorted(set(bad)), url=self.file.url)
 
     def _spelt(self, spec: ColumnSpec, column: str) -> ColumnSpec:
-        """The want with the spelling that holds: the setting, else the file's, else the training data's."""
+        """The spec with the spelling that holds: the setting, else the file's, else the training data's."""
         if spec.kind == "date":
             return spec._replace(spelling=self.reading.date_format or spec.spelling)
         if spec.kind == "number" or spec.spelling in MARKS:
@@ -160,17 +124,20 @@ class Names:
         return name if name in self.all else self._folded.get(name.strip().casefold())
 
 
-def _limited(chunk: Chunk) -> Iterator[Chunk]:
-    """The chunk in parts that each make a batch. One without rows has none."""
-    if 0 < chunk.rows <= BATCH_ROWS:
-        yield chunk
+def _limited(batch: Batch) -> Iterator[Batch]:
+    """The batch in parts of at most BATCH_ROWS rows. One without rows has no parts."""
+    if 0 < batch.rows <= BATCH_ROWS:
+        yield batch
         return
-    for start in range(0, chunk.rows, BATCH_ROWS):
-        rows = min(BATCH_ROWS, chunk.rows - start)
-        columns = {name: array.slice(start, rows) for name, array in chunk.columns.items()}
-        bad = [cell._replace(row=cell.row - start) for cell in chunk.bad if 0 <= cell.row - start < rows]
-        yield Chunk(chunk.first_row + start, rows, columns, bad)
+    for start in range(0, batch.rows, BATCH_ROWS):
+        rows = min(BATCH_ROWS, batch.rows - start)
+        columns = {name: array.slice(start, rows) for name, array in batch.columns.items()}
+        bad = [cell._replace(row=cell.row - start) for cell in batch.bad if 0 <= cell.row - start < rows]
+        yield Batch(batch.first_row + start, rows, columns, bad)
 
 
-def _constant(text: str | None, rows: int) -> pa.Array:
-    return pa.nulls(rows, pa.string()) if text is None else pa.repeat(strings([text])[0], rows)
+def _constant(name: str | None, partitions: Mapping[str, str | None], rows: int) -> pa.Array:
+    """A column that the file does not hold: the value of a Hive folder, or else nulls."""
+    if name is None or (text := partitions[name]) is None:
+        return pa.nulls(rows, pa.null() if name is None else pa.string())
+    return pa.repeat(strings([text])[0], rows)

@@ -20,7 +20,7 @@ from nncore.sources.piece import Names, Piece
 SAMPLE_FILES = 8
 SAMPLE_CELLS = 400_000
 #: How far a file is followed for a column that has shown nothing yet.
-SAMPLE_CHUNKS = 8
+SAMPLE_BATCHES = 8
 
 _EITHER_ORDER = r"(0?\d|1[0-2])[-/](0?\d|1[0-2])[-/]\d\d.*"
 
@@ -103,9 +103,9 @@ def _samples(holders: dict[str, list[tuple[Piece, pa.Field]]]) -> dict[str, list
     samples: dict[str, list[pa.Array]] = defaultdict(list)
     most = min(20_000, max(100, SAMPLE_CELLS // max(1, len(holders) * len(plan))))
     for piece, names in plan.values():
-        for chunk in islice(piece.chunks({own: [ColumnSpec(own, "text")] for own in names}), SAMPLE_CHUNKS):
-            for own, name in list(names.items()) if chunk.rows else []:
-                values = _thinned(plain(chunk.columns[own]).drop_null(), most)
+        for batch in islice(piece.decode({own: [ColumnSpec(own, "text")] for own in names}), SAMPLE_BATCHES):
+            for own, name in list(names.items()) if batch.rows else []:
+                values = _thinned(plain(batch.columns[own]).drop_null(), most)
                 values = values.dictionary_decode() if pa.types.is_dictionary(values.type) else values
                 if not is_list(values.type):
                     values = spelling.present(values.cast(pa.large_string())).drop_null()

@@ -9,9 +9,10 @@ import pyarrow as pa
 
 from nncore.errors import UserError
 from nncore.features.buffers import from_numpy
+from nncore.sources.batch import Batch
 from nncore.sources.cells import whole
 from nncore.sources.files import File
-from nncore.sources.piece import BATCH_BYTES, BATCH_ROWS, Asked, Chunk, Piece
+from nncore.sources.piece import BATCH_BYTES, BATCH_ROWS, Asked, Piece
 from nncore.spec import Reading
 
 
@@ -31,9 +32,9 @@ class TablePiece(Piece):
         slices = enumerate(self._slices())
         return [replace(self, index=n, first_row=start, table=rows) for n, (start, rows) in slices] or [self]
 
-    def chunks(self, asked: Asked) -> Iterator[Chunk]:
+    def decode(self, asked: Asked) -> Iterator[Batch]:
         for start, rows in self._slices():
-            yield Chunk(self.first_row + start, rows.num_rows, {name: whole(rows[name]) for name in asked})
+            yield Batch(self.first_row + start, rows.num_rows, {name: whole(rows[name]) for name in asked})
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickled slice would carry the whole table's buffers, so it is copied first."""

@@ -17,8 +17,9 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from nncore.errors import MAX_LINE_BYTES, UserError
+from nncore.sources.batch import Batch
 from nncore.sources.files import File, Incomplete
-from nncore.sources.piece import Asked, Chunk, Piece
+from nncore.sources.piece import Asked, Piece
 from nncore.spec import Reading
 
 BLOCK_BYTES = 16 * 2**20
@@ -179,7 +180,7 @@ class TextPiece(Piece):
         return len(data), len(lines(data, comment=self.comment)[0])
 
     @abstractmethod
-    def parse(self, data: bytes, first_row: int, rows: int, asked: Asked) -> Chunk:
+    def parse(self, data: bytes, first_row: int, rows: int, asked: Asked) -> Batch:
         """Decode a block, whose rows have been counted."""
 
     def row_number(self, row: int) -> int:
@@ -227,7 +228,7 @@ class TextPiece(Piece):
             pool.shutdown(cancel_futures=True)
         return [block for block in blocks if block] if len(blocks) == len(spans) else []
 
-    def chunks(self, asked: Asked) -> Iterator[Chunk]:
+    def decode(self, asked: Asked) -> Iterator[Batch]:
         first_row = self.first_row
         try:
             for data, rows in self.read_blocks():

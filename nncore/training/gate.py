@@ -12,7 +12,7 @@ from nncore import sources
 from nncore.arrays.engine import Engine
 from nncore.errors import UserError
 from nncore.evaluation import drift
-from nncore.evaluation.labelled import Labelled, Reader, Source
+from nncore.evaluation.labelled import Reader, Source
 from nncore.evaluation.metrics import Outcomes, row_losses
 from nncore.features.buffers import strings
 from nncore.features.drift_counts import DriftCounts
@@ -22,6 +22,7 @@ from nncore.model import Model
 from nncore.network.block import Block
 from nncore.network.propagation import output_rows, summed
 from nncore.network.theta import Array
+from nncore.sources import Batch
 from nncore.spec import Gate
 from nncore.training.fit import Fitted
 
@@ -196,7 +197,7 @@ def _duel_piece(
 
 def _held_out(
     reader: Reader, pieces: Sequence[sources.Piece], splits: list[Split], most: int
-) -> Iterator[Labelled]:
+) -> Iterator[Batch]:
     """The rows that every split holds out, at most so many at a time."""
     for batch, _ in reader.read(pieces):
         held = batch.where(

@@ -10,12 +10,13 @@ from nncore.arrays.machine import budget_bytes
 from nncore.errors import UserError
 from nncore.evaluation.evaluate import Evaluation
 from nncore.evaluation.importance import sampled
-from nncore.evaluation.labelled import Bundle, Labelled, encoded
+from nncore.evaluation.labelled import Bundle, encoded
 from nncore.evaluation.metrics import mean_log_loss
 from nncore.features.split import VALIDATION, Split
 from nncore.model import Model
 from nncore.network.decision import Decision
 from nncore.run import task
+from nncore.sources import Batch
 from nncore.spec import Train
 from nncore.training.defaults import Problem
 from nncore.training.examples import Examples
@@ -40,7 +41,7 @@ def learning_curve(this: Evaluation, pieces: list[Bundle], result: dict[str, Any
     }
 
 
-def _curve(model: Model, settings: Train, batch: Labelled) -> list[dict[str, Any]]:
+def _curve(model: Model, settings: Train, batch: Batch) -> list[dict[str, Any]]:
     """A fifth of the rows is set apart for validation."""
     engine, block = Engine(budget_bytes("")), encoded(model.encoder, model.target, batch)[0].expanded()
     apart = Split(tuple(model.specs), validation=0.2).sides(batch.columns, batch.rows) == VALIDATION

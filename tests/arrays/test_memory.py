@@ -15,7 +15,8 @@ from nncore.arrays.engine import Engine
 from nncore.arrays.memory import Need
 from nncore.errors import UserError
 from nncore.features.columns import ColumnSpec
-from nncore.features.profile import VOCABULARY_BYTES, Profile
+from nncore.features.profile import Profile
+from nncore.features.vocabulary import VOCABULARY_BYTES
 from nncore.model import Model
 from nncore.sources.piece import BATCH_BYTES
 from nncore.spec import Reading

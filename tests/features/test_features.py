@@ -19,7 +19,8 @@ from nncore.features.hashing import row_hashes
 from nncore.features.profile import Profile
 from nncore.features.sketch import Sketch
 from nncore.features.split import HOLDOUT, Split
-from nncore.features.text import BITS, Documents
+from nncore.features.text import Documents
+from nncore.kernels.text import BITS
 from nncore.model import Model
 from samples import accuracy, blobs, fitted, heard, scored
 

@@ -137,7 +137,7 @@ def test_a_cluster_keeps_its_rows(blobs, monkeypatch):
         return block
 
     with Client(n_workers=1, threads_per_worker=1, host="127.0.0.1", dashboard_address=None):
-        monkeypatch.setattr("nncore.sources.table.TablePiece.chunks", None)
+        monkeypatch.setattr("nncore.sources.table.TablePiece.decode", None)
         rows = da.from_array(x, 200).persist().map_blocks(only_on_workers, meta=x[:0])
         fitted = NetworkClassifier(4, steps=10).fit(rows, da.from_array(y, 200).persist())
         assert np.mean(fitted.predict(rows).compute() == y) > 0.8
