@@ -1,8 +1,7 @@
 """Arrow arrays as NumPy arrays, and back.
 
-PyArrow's own conversions import pandas wherever it is installed.
-
-With those in their place, scoring a small file takes 27% longer.
+PyArrow's own conversions import pandas wherever it is installed, and with them scoring
+a small file takes 27% longer.
 """
 
 from collections.abc import Sequence

@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 import pyarrow as pa
 
 from nncore.features.buffers import list_parts, strings
-from nncore.features.columns import ColumnSpec
+from nncore.features.columns import ColumnSpec, Form
 from nncore.features.digests import row_sums, spelt_hashes
 from nncore.features.drift_counts import Counts, histogram, stride
 from nncore.features.feature import Encoded, Feature, Fitting
@@ -28,7 +28,7 @@ MOST_KEPT, RARE = 200_000, 3
 class Categories(Feature):
     """Input 0 pools the rare and the unseen values, input 1 is missing, and the others are `values`."""
 
-    form = "category"
+    form: ClassVar[Form] = "category"
 
     values: list[str]
 

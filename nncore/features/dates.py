@@ -19,6 +19,12 @@ DAY = 24 * HOUR
 #: The number of inputs of each part: month, day of the month, weekday and hour.
 PARTS = (12, 31, 7, 24)
 YEAR = 365.25 * DAY
+#: A date this far from 1970 is a placeholder.
+FARTHEST = 200 * YEAR
+#: So is one that lies outside the quartiles by both so many interquartile ranges and this much time.
+FENCE_RANGES, FENCE = 5, 20 * YEAR
+#: The trend runs between these quantiles, so that a few stray dates do not flatten it.
+ENDS = (0.005, 0.995)
 
 
 def is_real_date(points: Array) -> Array:
@@ -26,11 +32,11 @@ def is_real_date(points: Array) -> Array:
 
     A placeholder lies centuries from today, or decades from nearly all the other dates.
     """
-    real = (points > -200 * YEAR) & (points < 200 * YEAR)
+    real = np.abs(points) < FARTHEST
     if not real.any():
         return np.asarray(~np.isnan(points))
     low, high = np.quantile(points[real], [0.25, 0.75])
-    reach = max(5 * (high - low), 20 * YEAR)
+    reach = max(FENCE_RANGES * (high - low), FENCE)
     return np.asarray(real & (points >= low - reach) & (points <= high + reach))
 
 
@@ -58,7 +64,7 @@ class Dates(Feature):
     @classmethod
     def fitted(cls, spec: ColumnSpec, sketch: Sketch, fitting: Fitting) -> Self:
         mass = sketch.mass * is_real_date(sketch.points)
-        first, last = (float(np.nan_to_num(quantile(sketch.points, mass, q)[0])) for q in (0.005, 0.995))
+        first, last = (float(np.nan_to_num(quantile(sketch.points, mass, q)[0])) for q in ENDS)
         return cls(spec, first, max(last, first + 1e6))
 
     @property

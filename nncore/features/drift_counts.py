@@ -33,6 +33,7 @@ def stride(rows: int) -> int:
 
 
 def _plus(a: Array, b: Array) -> Array:
+    """The sum of two histograms, either of which may be NO_BINS."""
     return a + b if len(a) and len(b) else a if len(a) else b
 
 

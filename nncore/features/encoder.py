@@ -10,9 +10,8 @@ import numpy as np
 from nncore.errors import MAX_FEATURES, UserError
 from nncore.features.assemble import Expansion
 from nncore.features.columns import Columns, ColumnSpec
-from nncore.features.drift_counts import Counts, DriftCounts
+from nncore.features.drift_counts import DriftCounts
 from nncore.features.feature import Feature, Fitting
-from nncore.features.numbers import Numbers, Scalars
 from nncore.features.profile import Profile
 from nncore.features.registry import feature_class
 from nncore.kernels.sparse import side_by_side
@@ -114,38 +113,26 @@ class Encoder:
         used = np.trim_zeros(spread, "b")
         return np.asarray(used / np.sqrt(max(self.dense_width, len(self.features)), dtype=np.float32))
 
-    @cached_property
-    def _steps(self) -> tuple[Scalars, list[tuple[Feature, slice, slice, int]]]:
-        """The single numbers; and each other feature with its dense inputs, its codes and its first sparse input."""
-        scalars, others, codes = [], [], slice(0, 0)
-        for feature, (dense, sparse) in zip(self.features, self.places, strict=True):
-            codes = slice(codes.stop, codes.stop + feature.code_width)
-            if isinstance(feature, Numbers) and feature.spec.kind == "number":
-                scalars.append((feature, dense.start, codes))
-            else:
-                others.append((feature, dense, codes, sparse.start))
-        return Scalars(scalars), others
-
     def encode(self, columns: Columns) -> tuple[Block, DriftCounts]:
-        rows, (scalars, others) = len(columns[self.features[0].spec]), self._steps
-        by_rows = any(feature.dense_width > 1 for feature, *_ in others)
+        rows = len(columns[self.features[0].spec])
+        by_rows = any(feature.dense_width > 1 for feature in self.features)
         dense = np.empty((rows, self.dense_width), self.dtype, order="C" if by_rows else "F")
         codes = np.empty((rows, len(self.expansion.bases)), np.int32, order="F")
-        counts: dict[str, Counts] = dict(scalars.encode(columns, dense, codes))
-        lists = []
-        for feature, place, own, first in others:
+        counts, lists, own = {}, [], slice(0, 0)
+        for feature, (place, sparse) in zip(self.features, self.places, strict=True):
+            own = slice(own.stop, own.stop + feature.code_width)
             counts[feature.spec.name], part = feature.encode(
                 columns[feature.spec], dense[:, place], codes[:, own]
             )
             if part is not None:
-                lists.append(replace(part, index=part.index + first) if first else part)
+                lists.append(replace(part, index=part.index + sparse.start) if sparse.start else part)
         block = Block(
             dense,
             side_by_side(lists) if lists else None,
             codes=codes if codes.shape[1] else None,
             expansion=self.expansion.applied if self.expansion.each else None,
         )
-        return block, DriftCounts(rows, {spec.name: counts[spec.name] for spec in self.specs})
+        return block, DriftCounts(rows, counts)
 
     def describe(self) -> dict[str, Any]:
         features = [{field.name: getattr(f, field.name) for field in fields(f)} for f in self.features]

@@ -1,7 +1,5 @@
 """Numbers and vectors: scaled, with a flag where one is missing, and with knots."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -10,12 +8,12 @@ import numpy as np
 import pyarrow as pa
 
 from nncore.features.buffers import matrix, to_numpy
-from nncore.features.columns import Columns, ColumnSpec
+from nncore.features.columns import ColumnSpec
 from nncore.features.digests import number_hashes
 from nncore.features.drift_counts import Counts, stride
 from nncore.features.feature import Encoded, Feature, Fitting
 from nncore.features.sketch import Sketch, quantile
-from nncore.kernels.scaling import scale_columns, scale_rows
+from nncore.kernels.scaling import scale_rows
 from nncore.network.theta import Array
 
 #: The distance from the 5% to the 95% point of a standard normal.
@@ -24,8 +22,6 @@ SPREAD = 3.3
 LIMIT = 10.0
 #: A limit that clips nothing, but that float32 and JSON can still hold.
 UNLIMITED = 1e30
-#: Short columns are joined up to this many values, which still fit the second-level cache.
-JOINED_VALUES = 2**17
 
 
 def values_of(column: pa.Array) -> Array:
@@ -119,39 +115,9 @@ class Numbers(Feature):
 
     def encode(self, column: pa.Array, dense: Array, codes: Array) -> Encoded:
         x = values_of(column)
-        self.flag(x, codes)
-        return Encoded(Counts(*scale_rows(x, dense, *self._affine, self.limit, stride(len(x)))))
-
-    def flag(self, x: Array, codes: Array) -> None:
         for k, j in enumerate(self.gaps):
             codes[:, k] = np.where(np.isnan(x[:, j]), self.sparse_width - len(self.gaps) + k, -1)
-
-
-class Scalars:
-    """All the columns of single numbers. Short ones are scaled together, as each call has a fixed cost."""
-
-    def __init__(self, features: Sequence[tuple[Numbers, int, slice]]) -> None:
-        """Each comes with the place of its dense input, and that of its codes."""
-        self._features = features
-        self._places = np.array([place for _, place, _ in features], np.intp)
-        self._rules = np.array([[f.centre[0], f.scale[0], f.limit] for f, _, _ in features])
-
-    def encode(self, columns: Columns, dense: Array, codes: Array) -> Iterator[tuple[str, Counts]]:
-        arrays, by_type = [columns[f.spec] for f, _, _ in self._features], defaultdict(list)
-        for k, array in enumerate(arrays):
-            by_type[array.type.id].append(k)
-        most = max(1, JOINED_VALUES // max(len(dense), 1))
-        for some in (alike[k : k + most] for alike in by_type.values() for k in range(0, len(alike), most)):
-            joined = pa.concat_arrays([arrays[k] for k in some]) if len(some) > 1 else arrays[some[0]]
-            x = to_numpy(joined, np.nan).reshape(len(some), len(dense))
-            bins, missing = scale_columns(
-                x, dense.T, self._places[some], self._rules[some], stride(len(dense))
-            )
-            for j, (k, own, count) in enumerate(zip(some, bins, missing.tolist(), strict=True)):
-                feature, _, flags = self._features[k]
-                if feature.gaps:
-                    feature.flag(x[j, :, None], codes[:, flags])
-                yield feature.spec.name, Counts(own, count)
+        return Encoded(Counts(*scale_rows(x, dense, *self._affine, self.limit, stride(len(x)))))
 
 
 def _knots(points: Array, mass: Array, most: int) -> list[float]:

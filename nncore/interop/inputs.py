@@ -13,7 +13,7 @@ from nncore.features.columns import Columns, ColumnSpec
 from nncore.features.indexed import Indexed
 from nncore.features.numbers import values_of
 from nncore.model import Model
-from nncore.sources.convert import convert, is_number
+from nncore.sources.convert import convert, in_form, is_number
 from nncore.sources.piece import BATCH_BYTES, BATCH_ROWS
 from nncore.sources.table import sparse_rows
 
@@ -62,7 +62,9 @@ def columns(model: Model, layout: Sequence[ColumnSpec], first_row: int, part: An
                 f"Row {first_row + batch.first_row + cell.row} (from 0), column {cell.column!r}: "
                 f"{cell.value!r} {cell.reason}. Mend it, or make it missing."
             )
-    return [batch.columns for batch in batches] or [{s: convert(pa.nulls(0), s).array for s in model.specs}]
+    return [batch.columns for batch in batches] or [
+        {s: convert(pa.nulls(0), in_form(s)).array for s in model.specs}
+    ]
 
 
 def _named(model: Model, layout: Sequence[ColumnSpec], x: Any) -> pa.Table:

@@ -1,4 +1,7 @@
-"""clip((x − centre) · scale, ±limit), or 0 where x is NaN, in one pass. NumPy takes 6 to 14 times as long."""
+"""clip((x − centre) · scale, ±limit), or 0 where x is NaN, in one pass.
+
+NumPy takes 6 to 14 times as long.
+"""
 
 import numpy as np
 
@@ -19,56 +22,33 @@ def _scaled(x: float, centre: float, scale: float, limit: float) -> float:
     return value if value == value else 0.0
 
 
-def scale_columns(x: Array, out: Array, places: Array, rules: Array, step: int) -> tuple[Array, Array]:
-    """Scale x[j] into out[places[j]] by rules[j]: a centre, a scale and a limit.
-
-    For each j, return the histogram of every `step`-th scaled value, and the number of NaNs.
-    """
-    fitting = x.shape[1:] == out.shape[1:] and rules.shape == (len(x), 3) and places.shape == (len(x),)
-    require(fitting and step > 0 and bool(((places >= 0) & (places < len(out))).all()), x, out, places, rules)
-    return _scale_columns(x, out, places, rules, step)
-
-
-@vectorised
-def _scale_columns(x: Array, out: Array, places: Array, rules: Array, step: int) -> tuple[Array, Array]:
-    bins, missing = np.zeros((len(x), BINS), np.int64), np.empty(len(x), np.int64)
-    for j in range(len(x)):
-        values, scaled, count = x[j], out[places[j]], 0
-        centre, scale, limit = rules[j]
-        for i in range(len(values)):
-            scaled[i] = _scaled(values[i], centre, scale, limit)
-            count += values[i] != values[i]
-        missing[j] = count
-        _count(scaled[::step], bins[j])
-    return bins, missing
-
-
 def scale_rows(
     x: Array, out: Array, centre: Array, scale: Array, limit: float, step: int
 ) -> tuple[Array, int]:
-    """Scale each row of x. Return the histogram of a sample, and the number of rows that hold a NaN."""
+    """Scale x into `out`. Return the histogram of every `step`-th row, and how many rows hold a NaN."""
     require(x.shape == out.shape and centre.shape == scale.shape == x.shape[1:], x, out, centre, scale)
-    incomplete, bins = _scale_rows(x, out, centre, scale, limit), np.zeros(BINS, np.int64)
-    # Each sampled row gives one element, so that the counts are independent.
-    sampled = np.arange(0, len(x), step)
-    _count(out[sampled, np.arange(len(sampled)) * ELEMENT_STRIDE % x.shape[1]], bins)
-    return bins, incomplete
+    return _scale_rows(x, out, centre, scale, limit, step)
 
 
 @vectorised
-def _scale_rows(x: Array, out: Array, centre: Array, scale: Array, limit: float) -> int:
-    rows = 0
-    for i in range(len(x)):
-        missing = 0
-        for j in range(x.shape[1]):
-            out[i, j] = _scaled(x[i, j], centre[j], scale[j], limit)
-            missing += x[i, j] != x[i, j]
-        rows += missing > 0
-    return rows
-
-
-@vectorised
-def _count(scaled: Array, bins: Array) -> None:
-    """Counts in bins a quarter wide."""
-    for value in scaled:
+def _scale_rows(
+    x: Array, out: Array, centre: Array, scale: Array, limit: float, step: int
+) -> tuple[Array, int]:
+    incomplete, bins = 0, np.zeros(BINS, np.int64)
+    if x.shape[1] == 1:  # The SIMD lanes must run down a single column.
+        shift, factor = centre[0], scale[0]
+        for i in range(len(x)):
+            out[i, 0] = _scaled(x[i, 0], shift, factor, limit)
+            incomplete += x[i, 0] != x[i, 0]
+    else:
+        for i in range(len(x)):
+            missing = 0
+            for j in range(x.shape[1]):
+                out[i, j] = _scaled(x[i, j], centre[j], scale[j], limit)
+                missing += x[i, j] != x[i, j]
+            incomplete += missing > 0
+    # Each sampled row gives one element, so that the counts are independent. A bin is a quarter wide.
+    for k, i in enumerate(range(0, len(x), step)):
+        value = out[i, k * ELEMENT_STRIDE % x.shape[1] if x.shape[1] > 1 else 0]
         bins[int(min(max(value * 4 + BINS / 2, 0), BINS - 1))] += 1
+    return bins, incomplete

@@ -38,7 +38,7 @@ class Sparse:
         require(rows.min(initial=0) >= 0, rows)
         start = np.concatenate([[0], self.start[rows + 1] - self.start[rows]]).cumsum()
         taken = type(self)(start, np.empty(start[-1], np.int32), np.empty(start[-1], self.value.dtype))
-        _copy_rows(self.start, self.index, self.value, rows, taken.index, taken.value)
+        _copy_rows(self.start, self.index, self.value, rows, start, (taken.index, taken.value))
         return taken
 
     def __reduce__(self) -> tuple[type[Self], tuple[Array, ...]]:
@@ -70,16 +70,16 @@ def _is_sound(start: Array, index: Array, width: int) -> bool:
 
 @compiled
 def _copy_rows(
-    start: Array, index: Array, value: Array, rows: Array, to_index: Array, to_value: Array
+    start: Array, index: Array, value: Array, rows: Array, at: Array, to: tuple[Array, Array]
 ) -> None:
-    to = np.uint64(0)
-    for row in rows:
-        source, count = np.uint64(start[row]), np.uint64(start[row + 1] - start[row])
+    """Copy row rows[i] to place at[i]. NumPy's fancy indexing takes six times as long."""
+    to_index, to_value = to
+    for i, row in enumerate(rows):
+        source, place, count = np.uint64(start[row]), np.uint64(at[i]), np.uint64(start[row + 1] - start[row])
         for k in range(count):
-            to_index[to + k] = index[source + k]
+            to_index[place + k] = index[source + k]
         for k in range(count):
-            to_value[to + k] = value[source + k]
-        to += count
+            to_value[place + k] = value[source + k]
 
 
 def side_by_side(parts: list[Sparse]) -> Sparse:
@@ -92,17 +92,9 @@ def side_by_side(parts: list[Sparse]) -> Sparse:
     at = start[:-1].copy()
     for part in parts:
         check_rows(part)
-        _append(part.start, part.index, part.value, at, joined.index, joined.value)
+        _copy_rows(part.start, part.index, part.value, np.arange(len(at)), at, (joined.index, joined.value))
+        at += np.diff(part.start)
     return joined
-
-
-@compiled
-def _append(start: Array, index: Array, value: Array, at: Array, to_index: Array, to_value: Array) -> None:
-    for i in range(len(at)):
-        source, to = np.uint64(start[i]), np.uint64(at[i])
-        for k in range(np.uint64(start[i + 1] - start[i])):
-            to_index[to + k], to_value[to + k] = index[source + k], value[source + k]
-        at[i] += start[i + 1] - start[i]
 
 
 def add_product(z: Array, bias: Array, x: Sparse, w: Array) -> None:

@@ -11,10 +11,12 @@ from numpy.typing import NDArray
 from nncore.features.buffers import from_numpy, strings, to_numpy
 
 Mask = NDArray[np.bool_]
+#: A report quotes so much of a bad cell: enough to find it by.
+QUOTED = 200
 
 
 class BadCell(NamedTuple):
-    """A cell that cannot be what was wanted. With no column, the whole row is at fault."""
+    """A cell that cannot be read in the form that was asked for. With no column, its row is at fault."""
 
     row: int
     column: str
@@ -39,9 +41,7 @@ def is_text(type: pa.DataType) -> bool:
 
 
 def is_list(type: pa.DataType) -> bool:
-    return isinstance(type, pa.ListType | pa.LargeListType | pa.FixedSizeListType) and not pa.types.is_map(
-        type
-    )
+    return bool(pa.types.is_list(type) or pa.types.is_large_list(type) or pa.types.is_fixed_size_list(type))
 
 
 def mask(flags: pa.Array) -> Mask:

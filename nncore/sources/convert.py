@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nncore.features.buffers import from_numpy, strings, to_numpy, valid
+from nncore.features.buffers import from_numpy, list_parts, strings, to_numpy, valid
 from nncore.features.columns import ColumnSpec
 from nncore.features.values import positional, whole_numbers
 from nncore.sources import spelling
@@ -26,6 +26,10 @@ from nncore.sources.cells import (
 
 CATEGORY = pa.dictionary(pa.int32(), pa.string())
 SPARSE = pa.struct({"index": pa.list_(pa.int32()), "value": pa.list_(pa.float64())})
+#: A larger dictionary with more values than rows is mostly unused, so it is quicker to rebuild than to clean.
+SMALL_DICTIONARY = 1024
+#: A dictionary up to this size is quicker to look up in a cache than to clean again.
+CACHED_VALUES, CACHED_BYTES = 256, 2**14
 _PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 
 
@@ -39,14 +43,14 @@ def in_form(spec: ColumnSpec) -> ColumnSpec:
 
 
 def convert(array: pa.Array, spec: ColumnSpec) -> Converted:
-    """The array in the form that `Form` describes."""
+    """The array in the `Form` that spec.kind names."""
     if spec.kind == "raw":
         return Converted(array)
     array = plain(array)
     if pa.types.is_dictionary(array.type) and spec.kind != "category":
         array = plain(array.dictionary_decode())
     try:
-        return _FORMS[in_form(spec).kind](array, spec)
+        return _FORMS[spec.kind](array, spec)
     except (pa.ArrowNotImplementedError, pa.ArrowTypeError, pa.ArrowInvalid):
         raise _misfit(array, spec) from None
 
@@ -128,7 +132,7 @@ def _id(array: pa.Array, spec: ColumnSpec) -> Converted:
 
 
 def _category(array: pa.Array, spec: ColumnSpec) -> Converted:
-    if pa.types.is_dictionary(array.type) and len(array.dictionary) > max(len(array), 1024):
+    if pa.types.is_dictionary(array.type) and len(array.dictionary) > max(len(array), SMALL_DICTIONARY):
         array = array.dictionary_decode()
     if not pa.types.is_dictionary(array.type):
         array = (array.cast(pa.string()) if pa.types.is_null(array.type) else array).dictionary_encode()
@@ -136,8 +140,8 @@ def _category(array: pa.Array, spec: ColumnSpec) -> Converted:
         texts, codes = array.dictionary, array.indices
     else:
         texts, codes = _spelt(plain(array.dictionary)).cast(pa.string()), array.indices.cast(pa.int32())
-    few = len(texts) <= 256 and texts.nbytes <= 2**14 and not texts.null_count
-    if not (few and _are_names(frozenset(texts.to_pylist()), spec.spelling)):
+    few = len(texts) <= CACHED_VALUES and texts.nbytes <= CACHED_BYTES and not texts.null_count
+    if not (few and _are_clean(frozenset(texts.to_pylist()), spec.spelling)):
         names = spelling.names(texts, spec.spelling)
         if names.null_count or not names.equals(texts):
             distinct = names.dictionary_encode()
@@ -146,7 +150,7 @@ def _category(array: pa.Array, spec: ColumnSpec) -> Converted:
 
 
 @lru_cache(maxsize=1024)
-def _are_names(values: frozenset[str], spelt: str) -> bool:
+def _are_clean(values: frozenset[str], spelt: str) -> bool:
     """Whether no value needs respelling. The same few come in every batch, in any order."""
     texts = strings(list(values))
     return bool(spelling.names(texts, spelt).equals(texts))
@@ -170,7 +174,7 @@ def _lists(array: pa.Array) -> pa.Array:
     return pc.split_pattern_regex(inside, r"""["']?\s*[,;|]\s*["']?""")
 
 
-def _owners(lists: pa.Array, bad: Mask) -> Mask:
+def _lists_holding(lists: pa.Array, bad: Mask) -> Mask:
     """Which lists hold one of the bad items."""
     return np.bincount(np.repeat(np.arange(len(lists)), lengths(lists))[bad], minlength=len(lists)) > 0
 
@@ -183,7 +187,7 @@ def _vector(array: pa.Array, spec: ColumnSpec) -> Converted:
     given, sizes = valid(lists), lengths(lists)
     good = given & (sizes == spec.width)
     if bad_items is not None:
-        good &= ~_owners(lists, bad_items)
+        good &= ~_lists_holding(lists, bad_items)
     if good.all():
         return Converted(pa.FixedSizeListArray.from_arrays(items, spec.width))
     vectors = pa.FixedSizeListArray.from_arrays(items.filter(from_numpy(np.repeat(good, sizes))), spec.width)
@@ -194,8 +198,7 @@ def _labels(array: pa.Array, spec: ColumnSpec) -> Converted:
     lists = _lists(array)
     items = lists.flatten() if is_list(array.type) else pc.utf8_trim(lists.flatten(), "\"'")
     items = _category(plain(items), spec).array
-    ends = np.concatenate([[0], np.cumsum(lengths(lists))])
-    offsets = np.concatenate([[0], np.cumsum(valid(items))])[ends].astype(np.int32)
+    offsets = np.concatenate([[0], np.cumsum(valid(items))])[list_parts(lists)[0]].astype(np.int32)
     return Converted(pa.ListArray.from_arrays(from_numpy(offsets), items.drop_null(), mask=lists.is_null()))
 
 
@@ -210,7 +213,7 @@ def _sparse(array: pa.Array, spec: ColumnSpec) -> Converted:
         (values, ~np.isfinite(to_numpy(values.flatten(), np.nan))),
         (indices, to_numpy(indices.flatten(), -1) < 0),
     ):
-        bad |= _owners(lists, wrong) if wrong.any() else False
+        bad |= _lists_holding(lists, wrong) if wrong.any() else False
     if not bad.any():
         return Converted(array)
     reason = "does not pair each index of 0 or more with one finite number"

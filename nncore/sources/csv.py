@@ -13,7 +13,7 @@ import pyarrow as pa
 from nncore.errors import UserError
 from nncore.features.columns import ColumnSpec
 from nncore.sources.batch import Batch
-from nncore.sources.cells import BadCell, spread, whole
+from nncore.sources.cells import QUOTED, BadCell, spread, whole
 from nncore.sources.convert import CATEGORY
 from nncore.sources.dialect import Layout, is_typed
 from nncore.sources.piece import Asked, Names, Piece
@@ -21,10 +21,13 @@ from nncore.sources.quoting import Row, Syntax
 from nncore.sources.spelling import NO_NUMBER
 from nncore.sources.text import Misquoted, TextPiece, lines
 
+#: Arrow parses blocks that fit the second-level cache, or in a wide table, enough bytes for each column.
+CACHED_BYTES, FIELD_BYTES = 2**20, 2**13
+
 
 @dataclass(frozen=True, kw_only=True)
 class CsvPiece(TextPiece):
-    """Its `first_row` and its blocks count the header as a row, since the wants may yet decide on that."""
+    """`first_row` and the blocks count the header as a row, as the names asked for decide if it is one."""
 
     syntax: Syntax
     layout: Layout
@@ -100,11 +103,15 @@ class CsvPiece(TextPiece):
             return Batch(first_row, 0, {})
         commas = [specs[0].spelling == "," for specs in asked.values() if specs[0].kind == "number"]
         mark = "," if 2 * sum(commas) > len(commas) else "."
-        types = {self.places[name]: _quickest(specs, mark) for name, specs in asked.items()}
+        types = {self.places[name]: _parsed_type(specs, mark) for name, specs in asked.items()}
         # The fields that separators at the end of each line make must be empty.
         types |= dict.fromkeys(range(len(self.places), self.layout.fields), pa.null())
         # Arrow is twice as quick in blocks that stay in cache, but may cut one within a quoted \r\n.
-        cached = 0 if b"\r" in data and self.syntax.quote in data else max(2**20, 2**13 * self.layout.fields)
+        block_bytes = (
+            0
+            if b"\r" in data and self.syntax.quote in data
+            else max(CACHED_BYTES, FIELD_BYTES * self.layout.fields)
+        )
         with suppress(pa.ArrowInvalid):
             table = self.syntax.table(
                 data,
@@ -112,7 +119,7 @@ class CsvPiece(TextPiece):
                 types or {0: pa.binary()},
                 [*NO_NUMBER, " "],
                 mark,
-                block_bytes=cached,
+                block_bytes=block_bytes,
             )
             if table.num_rows == rows and not totals:
                 return Batch(first_row, rows, {name: whole(table[str(self.places[name])]) for name in asked})
@@ -136,7 +143,7 @@ class CsvPiece(TextPiece):
             else:
                 texts.append(kept + separator * (width - fields))
                 continue
-            bad.append(BadCell(number, "", text[:200].decode(errors="replace"), reason))
+            bad.append(BadCell(number, "", text[:QUOTED].decode(errors="replace"), reason))
         if not texts:
             return Batch(0, len(rows), dict.fromkeys(asked, pa.nulls(len(rows), pa.string())), bad)
         types = {self.places[name]: pa.string() for name in asked} or {0: pa.binary()}
@@ -153,8 +160,8 @@ class CsvPiece(TextPiece):
         return b"" in cells and bool(re.fullmatch(rb"(?i)(grand )?(totals?|sum):?", words))
 
 
-def _quickest(specs: Sequence[ColumnSpec], mark: str) -> pa.DataType:
-    """The type in which Arrow can parse a column for all its wants."""
+def _parsed_type(specs: Sequence[ColumnSpec], mark: str) -> pa.DataType:
+    """The type in which Arrow can parse a column for all the forms that are asked of it."""
     if all(spec.kind == "number" and (spec.spelling or ".") == mark for spec in specs):
         return pa.float64()
     return CATEGORY if all(spec.kind == "category" for spec in specs) else pa.string()

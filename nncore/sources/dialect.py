@@ -14,7 +14,9 @@ from nncore.spec import Reading
 
 # The rarer a character is within values, the sooner it wins a tie.
 _SEPARATORS = (b"\t", b";", b"|", b",")
+#: The layout is judged in Python, so on a sample that is bounded in both directions.
 _SAMPLE_LINES, _SAMPLE_CELLS = 200, 20_000
+#: A title or a comment above a table is seldom longer.
 _TITLE_ROWS = 30
 #: Whether a cell looks like a number, a date or a boolean.
 is_typed = re.compile(

@@ -14,7 +14,7 @@ import pyarrow.json as arrow_json
 from nncore.features.buffers import strings, to_numpy
 from nncore.features.columns import ColumnSpec
 from nncore.sources.batch import Batch
-from nncore.sources.cells import BadCell, spread, whole
+from nncore.sources.cells import QUOTED, BadCell, spread, whole
 from nncore.sources.piece import Asked, Names, Piece
 from nncore.sources.text import TextPiece, lines
 
@@ -98,7 +98,7 @@ def _records(data: bytes) -> tuple[list[dict[str, Any]], list[BadCell]]:
                 records.append(record)
                 continue
         records.append({})
-        bad.append(BadCell(row, "", line[:200], "is not a JSON object on one line"))
+        bad.append(BadCell(row, "", line[:QUOTED], "is not a JSON object on one line"))
     return records, bad
 
 

@@ -7,13 +7,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from nncore.features.buffers import from_numpy, to_numpy, valid
+from nncore.features.buffers import from_numpy, to_numpy
 from nncore.features.columns import Kind
 from nncore.sources import spelling
-from nncore.sources.cells import Mask, is_list, is_text, lengths, mask, matches
+from nncore.sources.cells import Mask, is_list, is_text, mask, matches
 from nncore.sources.convert import is_date, is_number, is_sparse
 from nncore.spec import Reading
 
+#: Dates are parsed in Python, so only about so many are tried.
 _DATE_SAMPLE = 2000
 
 
@@ -27,11 +28,11 @@ class Found:
     type: pa.DataType
     #: The length of a vector.
     width: int = 0
-    #: To be passed on in each want of the column, whatever its kind.
+    #: To be passed on in each ColumnSpec of the column, whatever its kind.
     spelling: str = ""
     #: Why it cannot be a feature.
     reason: str = ""
-    #: Whether some files lack it, so that it must be wanted as optional.
+    #: Whether some files lack it, so that it must be read as optional.
     optional: bool = False
 
 
@@ -64,10 +65,6 @@ def of_lists(type: pa.DataType, sizes: NDArray[np.int32]) -> Found:
     if pa.types.is_integer(type.value_type):
         return Found("labels", type)
     return Found("raw", type, reason="its lists have no common length")
-
-
-def sizes(lists: pa.Array) -> NDArray[np.int32]:
-    return lengths(lists)[valid(lists)]
 
 
 def of_text(texts: pa.Array, reading: Reading, mark: str = "") -> Found:

@@ -10,7 +10,7 @@ from nncore.errors import MAX_FEATURES, UserError
 from nncore.features.buffers import from_numpy
 from nncore.kernels.libsvm import parse_lines
 from nncore.sources.batch import Batch
-from nncore.sources.cells import BadCell, spread
+from nncore.sources.cells import QUOTED, BadCell, spread
 from nncore.sources.convert import SPARSE
 from nncore.sources.piece import Asked
 from nncore.sources.table import sparse_rows
@@ -33,7 +33,7 @@ class LibsvmPiece(TextPiece):
         labels[: label_offsets[-1]].tobytes().decode()  # This raises unless the labels are UTF-8.
         features = sparse_rows(*pairs)
         bad = [
-            self._fault(data[faults[row] : faults[row] + 200], first_row, row)
+            self._fault(data[faults[row] : faults[row] + QUOTED], first_row, row)
             for row in np.flatnonzero(faults >= 0).tolist()
         ]
         if bad:

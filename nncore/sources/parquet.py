@@ -23,6 +23,11 @@ PIECE_BYTES = 32 * 2**20
 #: Only in row groups this large is it quicker to read strings as their stored dictionary.
 LARGE_GROUP_ROWS = 16_384
 
+#: A dictionary that overflowed leaves data pages above this size, beyond what its codes take.
+_OVERFLOW_BYTES = 2**16
+#: Writers give up on a dictionary at 1 MiB, so a chunk within twice that, codes aside, is mostly coded.
+_CODED_BYTES = 2**21
+
 # Spark's INT96 times reach years that nanoseconds do not.
 _OPTIONS = {"coerce_int96_timestamp_unit": "us", "page_checksum_verification": True}
 
@@ -39,13 +44,13 @@ def _footer(file: File) -> _Footer:
     """Parsed once for all of a file's pieces in a process, and never sent to another."""
     with file.open() as source:
         if file.size < 12 or source.read_at(4, file.size - 4) not in (b"PAR1", b"PARE"):
-            if source.read(4) not in (b"PAR1", b"PARE", b"PAR1"[: file.size], bytes(4)):
+            if source.read_at(min(4, file.size), 0) not in (b"PAR1", b"PARE", b"PAR1"[: file.size], bytes(4)):
                 raise UserError(f"{file.url} is not a Parquet file. Give it the ending of its own format.")
             raise Incomplete(
                 f"{file.url} has no Parquet footer: it is still being written, or was cut short. "
                 "Wait for it, or copy it again."
             )
-        with _sound(file):
+        with _refusing_damage(file):
             parquet = pq.ParquetFile(source, **_OPTIONS)
             numbers = itertools.count()
             leaves = {
@@ -65,7 +70,7 @@ def _leaf_count(type: pa.DataType) -> int:
 
 
 @contextmanager
-def _sound(file: File) -> Iterator[None]:
+def _refusing_damage(file: File) -> Iterator[None]:
     """Tell damage from a passing fault. Arrow reports it as its own error, or as a bare OSError."""
     try:
         yield
@@ -108,7 +113,7 @@ class ParquetPiece(Piece):
         forms = {leaf: metadata.schema.column(leaf) for name in asked for leaf in leaves[name]}
         stored = [(largest.column(leaf), max(4, form.length)) for leaf, form in forms.items()]
         decoded = sum(max(c.total_uncompressed_size, width * c.num_values) for c, width in stored)
-        # Only large groups are worth a look each, and a dictionary cuts a batch at each group's end.
+        # Reading strings as their dictionary ends a batch at each row group, so it suits only large groups.
         coded = [
             name
             for name, specs in asked.items()
@@ -124,7 +129,7 @@ class ParquetPiece(Piece):
         uneven = {k for k, f in forms.items() if f.physical_type == "BYTE_ARRAY" or f.max_repetition_level}
         uneven -= {leaves[name][0] for name in coded}
         first_row = self.first_row
-        with self.file.open() as source, _sound(self.file):
+        with self.file.open() as source, _refusing_damage(self.file):
             reader = partial(pq.ParquetFile, source, metadata=metadata, buffer_size=buffer, **_OPTIONS)
             step = min(_safe_rows(reader, metadata, number, uneven, rows) for number in numbers)
             parquet = reader(read_dictionary=coded, pre_buffer=at_once)
@@ -172,7 +177,7 @@ def _joined(batches: Iterator[pa.RecordBatch], rows: int) -> Iterator[pa.RecordB
 def _overflowed(column: pq.ColumnChunkMetaData) -> bool:
     """Whether the data pages are larger than codes into the dictionary would be."""
     end = column.dictionary_page_offset + column.total_compressed_size
-    return bool(end - column.data_page_offset > 2**16 + 2.5 * column.num_values)
+    return bool(end - column.data_page_offset > _OVERFLOW_BYTES + 2.5 * column.num_values)
 
 
 def _is_coded(column: pq.ColumnChunkMetaData) -> bool:
@@ -180,5 +185,5 @@ def _is_coded(column: pq.ColumnChunkMetaData) -> bool:
     return bool(
         column.has_dictionary_page
         and not any(encoding.startswith("DELTA") for encoding in column.encodings)
-        and column.total_uncompressed_size <= 2**21 + 2 * column.num_values
+        and column.total_uncompressed_size <= _CODED_BYTES + 2 * column.num_values
     )

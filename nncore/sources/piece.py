@@ -17,7 +17,7 @@ from nncore.errors import UserError, nearest
 from nncore.features.buffers import strings
 from nncore.features.columns import ColumnSpec
 from nncore.sources.batch import Batch
-from nncore.sources.cells import BadCell, Unreadable
+from nncore.sources.cells import QUOTED, BadCell, Unreadable
 from nncore.sources.convert import convert, in_form
 from nncore.sources.files import File
 from nncore.sources.spelling import MARKS
@@ -106,7 +106,7 @@ class Piece(ABC):
             raise UserError(f"{self.file.url}, column {spec.name!r}: {error}") from None
         if wrong is not None:
             rows = np.flatnonzero(wrong).tolist()
-            bad += [BadCell(row, spec.name, str(array[row].as_py())[:200], reason) for row in rows]
+            bad += [BadCell(row, spec.name, str(array[row].as_py())[:QUOTED], reason) for row in rows]
         return converted
 
 

@@ -12,13 +12,16 @@ import pyarrow as pa
 from nncore.features.buffers import from_numpy
 from nncore.features.columns import ColumnSpec
 from nncore.sources import kinds, spelling
-from nncore.sources.cells import is_list, is_text, matches
+from nncore.sources.cells import is_list, is_text, lengths, matches
 from nncore.sources.convert import is_date, is_number, plain
 from nncore.sources.kinds import Found
 from nncore.sources.piece import Names, Piece
 
+#: The sample is spread over several files, and is bounded so that a survey stays quick at any size.
 SAMPLE_FILES = 8
 SAMPLE_CELLS = 400_000
+#: The values of one column from one file: enough to tell its kind, however many columns share the sample.
+FEWEST_VALUES, MOST_VALUES = 100, 20_000
 #: How far a file is followed for a column that has shown nothing yet.
 SAMPLE_BATCHES = 8
 
@@ -101,7 +104,7 @@ def _samples(holders: dict[str, list[tuple[Piece, pa.Field]]]) -> dict[str, list
         for piece, field in telling[:: len(telling) // SAMPLE_FILES + 1]:
             plan.setdefault(id(piece), (piece, {}))[1][field.name] = name
     samples: dict[str, list[pa.Array]] = defaultdict(list)
-    most = min(20_000, max(100, SAMPLE_CELLS // max(1, len(holders) * len(plan))))
+    most = min(MOST_VALUES, max(FEWEST_VALUES, SAMPLE_CELLS // max(1, len(holders) * len(plan))))
     for piece, names in plan.values():
         for batch in islice(piece.decode({own: [ColumnSpec(own, "text")] for own in names}), SAMPLE_BATCHES):
             for own, name in list(names.items()) if batch.rows else []:
@@ -134,7 +137,7 @@ def _found(
     if found := kinds.of_type(type):
         return found
     if is_list(type):
-        sizes = [kinds.sizes(lists) for lists in sample if is_list(lists.type)]
+        sizes = [lengths(lists) for lists in sample if is_list(lists.type)]
         return kinds.of_lists(type, np.concatenate([np.empty(0, np.int32), *sizes]))
     piece, field = held[0]
     texts = pa.concat_arrays([pa.nulls(0, pa.large_string()), *sample])

@@ -22,8 +22,12 @@ from nncore.sources.files import File, Incomplete
 from nncore.sources.piece import Asked, Piece
 from nncore.spec import Reading
 
+#: A block of text decodes to about one batch.
 BLOCK_BYTES = 16 * 2**20
+#: A piece is long enough to be worth a task, and short enough to share a file among threads.
 PIECE_BLOCKS = 3
+#: The start of a file that shows its format. It is doubled until it holds HEAD_LINES lines.
+HEAD_LINES = 30
 HEAD_BYTES = 2**16
 
 _MAGIC = {
@@ -77,7 +81,7 @@ def lines(data: bytes, blanks: bytes = b" \t\x1a", comment: bytes = b"") -> tupl
     return np.delete(starts, empty), np.delete(ends, empty)
 
 
-def _packing(source: pa.NativeFile) -> str:
+def _compression(source: pa.NativeFile) -> str:
     start = source.read(10)
     source.seek(0)
     return next((name for name, magic in _MAGIC.items() if re.match(magic, start)), "")
@@ -104,9 +108,9 @@ def opened(file: File, reading: Reading) -> Iterator[Any]:
     """The file as a stream of UTF-8."""
     with ExitStack() as stack:
         stream = stack.enter_context(file.open())
-        packing = _packing(stream)
+        codec = _compression(stream)
         try:
-            if packing == "zip":
+            if codec == "zip":
                 archive = zipfile.ZipFile(stream)
                 members = [name for name in archive.namelist() if not re.search(r"/$|^__MACOSX/", name)]
                 if len(members) != 1:
@@ -114,16 +118,16 @@ def opened(file: File, reading: Reading) -> Iterator[Any]:
                         f"{file.url} is a workbook or an archive of several files. Save each table as CSV."
                     )
                 stream = archive.open(members[0])
-            elif packing == "xz":
+            elif codec == "xz":
                 stream = stack.enter_context(lzma.LZMAFile(stream))
-            elif packing:
-                stream = stack.enter_context(pa.CompressedInputStream(stream, packing))
+            elif codec:
+                stream = stack.enter_context(pa.CompressedInputStream(stream, codec))
             yield stream if _is_utf8(reading) else codecs.getreader(reading.encoding)(stream)
         except UnicodeError:
             raise not_text(file, reading) from None
         except (EOFError, OSError, lzma.LZMAError, zipfile.BadZipFile) as error:
             # Arrow reports bad bytes as a bare OSError. Any other is a failed read, which a retry may mend.
-            if not packing or (isinstance(error, OSError) and (error.errno or type(error) is not OSError)):
+            if not codec or (isinstance(error, OSError) and (error.errno or type(error) is not OSError)):
                 raise
             short = isinstance(error, EOFError) or re.search("Truncated|not a zip file", str(error))
             raise (Incomplete if short else UserError)(
@@ -142,7 +146,7 @@ def head(file: File, reading: Reading) -> tuple[bytes, int]:
         data = _read(stream, HEAD_BYTES)
         while (
             (more := _read(stream, len(data)))
-            and max(map(data.count, b"\r\n")) < 30
+            and max(map(data.count, b"\r\n")) < HEAD_LINES
             and len(data) < MAX_LINE_BYTES
         ):
             data += more
@@ -191,7 +195,7 @@ class TextPiece(Piece):
         if self.file.size <= BLOCK_BYTES * PIECE_BLOCKS or not _is_utf8(self.reading):
             return [self]
         with self.file.open() as source:
-            if _packing(source):
+            if _compression(source):
                 return [self]
             blocks = self._at_line_feeds(source) or [(len(data), rows) for data, rows in self._cut()]
         pieces: list[Piece] = []
@@ -199,10 +203,8 @@ class TextPiece(Piece):
         for start in range(0, len(blocks), PIECE_BLOCKS):
             some = tuple(blocks[start : start + PIECE_BLOCKS])
             pieces.append(replace(self, index=len(pieces), first_row=first_row, offset=offset, blocks=some))
-            offset, first_row = (
-                offset + sum(size for size, _ in some),
-                first_row + sum(rows for _, rows in some),
-            )
+            offset += sum(size for size, _ in some)
+            first_row += sum(rows for _, rows in some)
         return pieces or [self]
 
     def _at_line_feeds(self, source: pa.NativeFile) -> list[tuple[int, int]]:

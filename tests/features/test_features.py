@@ -3,7 +3,6 @@
 import json
 from datetime import datetime, timedelta
 from decimal import Decimal
-from unittest import mock
 
 import numpy as np
 import pyarrow as pa
@@ -89,8 +88,8 @@ def test_knots_share_a_weight_of_one_and_interpolate(values):
 
 
 @given(st.lists(st.sampled_from(["f4", "f8", "u1", "i8"]), min_size=1, max_size=8), st.integers(1, 400))
-def test_numbers_of_any_types_are_encoded_together_as_they_are_alone(types, joined):
-    rng = np.random.default_rng(joined)
+def test_numbers_of_any_types_are_encoded_together_as_they_are_alone(types, seed):
+    rng = np.random.default_rng(seed)
     columns = {
         ColumnSpec(f"x{k}", "number"): pa.array(
             rng.uniform(0, 200, 100).astype(kind), mask=rng.random(100) < k % 2 / 4
@@ -98,8 +97,7 @@ def test_numbers_of_any_types_are_encoded_together_as_they_are_alone(types, join
         for k, kind in enumerate(types)
     }
     encoder = encoder_of(columns)
-    with mock.patch("nncore.features.numbers.JOINED_VALUES", joined):
-        together = encoder.encode(columns)
+    together = encoder.encode(columns)
     x = inputs(together[0].expanded(), encoder.width)
     for position, feature in enumerate(encoder.features):
         alone = (own := Encoder((feature,))).encode(columns)

@@ -44,11 +44,11 @@ def test_scaling():
     assert_array_equal(bins, histogram(4 * np.array(sample) + 16))
     assert incomplete == missing.any(axis=1).sum()
 
-    rules, out = np.column_stack([centre, scale, np.full(5, 5)]), np.empty((5, len(X)))
-    bins, counts = scaling.scale_columns(GAPPY.T.copy(), out, np.array([4, 3, 2, 1, 0]), rules, 3)
-    assert_array_equal(out[::-1].T, expected)
-    assert_array_equal(bins, [histogram(4 * column + 16) for column in expected[::3].T])
-    assert_array_equal(counts, missing.sum(axis=0))
+    column = np.empty((len(X), 1))
+    bins, incomplete = scaling.scale_rows(GAPPY[:, :1].copy(), column, centre[:1], scale[:1], 5.0, 3)
+    assert_array_equal(column, expected[:, :1])
+    assert_array_equal(bins, histogram(4 * expected[::3, 0] + 16))
+    assert incomplete == missing[:, 0].sum()
 
 
 @pytest.mark.parametrize("weights", [None, X[:, 0] ** 2])
@@ -103,7 +103,6 @@ MISFITS = [
     lambda: knots.interpolate(X, np.array([[0, 0, 6, 0]]), X[0], X[0], X, X),
     lambda: knots.interpolate(X, np.array([[0, 0, 3, 0]]), X[0], X[0], X[1:], X[1:]),
     lambda: scaling.scale_rows(X, X[1:], X[0], X[0], 1.0, 1),
-    lambda: scaling.scale_columns(X[:1], X[:2], np.array([2]), X[:1, :3], 1),
     lambda: summaries.totals(X, X[1:, 0], X[0]),
     lambda: summaries.thinned(X, X[1:], 10),
     lambda: text.fnv1a(DATA, BOUNDS + 1),

@@ -20,7 +20,7 @@ class Result(NamedTuple):
 
 
 def _read(path, *specs, **settings):
-    """Every column as the survey finds it, or else the given wants."""
+    """Every column as the survey finds it, or else the given specs."""
     reading, files = Reading(**settings), sources.find([str(path)])
     found = sources.survey(files, reading, [spec.name for spec in specs]).columns
     specs = specs or [ColumnSpec(name, c.kind, c.width, c.optional, c.spelling) for name, c in found.items()]

@@ -215,8 +215,9 @@ def test_credentials_stay_out_of_sight(read, write, tmp_path):
         host = f"127.0.0.1:{server.server_port}"
         try:
             for name in ["data.csv", "data.parquet"]:
-                result = read(f"http://me:hunter2@{host}/{name}?signature=hunter2")
-                file = result.batches[0].file
+                url = f"http://me:hunter2@{host}/{name}?signature=hunter2"
+                result, (file,) = read(url), sources.find([url])
+                assert result.batches[0].url == file.url
                 assert (result.values, file.url, file.name) == ({"x": [1]}, f"http://{host}/{name}", name)
                 assert "hunter2" not in repr(file)
             with pytest.raises(UserError) as refusal:
@@ -235,8 +236,8 @@ import sys
 from nncore.sources import ColumnSpec, Reading, find, pieces, survey
 files = find(sys.argv[1:])
 found = survey(files, Reading()).columns
-wants = [ColumnSpec(n, c.kind, c.width, c.optional, c.spelling) for n, c in found.items()]
-print(sum(batch.rows for file in files for piece in pieces(file, Reading()) for batch in piece.read(wants)))
+specs = [ColumnSpec(n, c.kind, c.width, c.optional, c.spelling) for n, c in found.items()]
+print(sum(batch.rows for file in files for piece in pieces(file, Reading()) for batch in piece.read(specs)))
 print(*{"pandas", "fsspec", "duckdb", "numba", "scipy", "pyarrow.dataset"} & set(sys.modules))
 """
     assert subprocess.check_output([sys.executable, "-c", script, os.fspath(tmp_path)]).split() == [b"7"]
