@@ -1,5 +1,6 @@
 """Any Arrow array, in the form that is asked for."""
 
+from collections.abc import Callable
 from functools import lru_cache
 from uuid import UUID
 
@@ -156,10 +157,6 @@ def _are_clean(values: frozenset[str], spelt: str) -> bool:
     return bool(spelling.names(texts, spelt).equals(texts))
 
 
-def _text(array: pa.Array, spec: ColumnSpec) -> Converted:
-    return Converted(_spelt(array))
-
-
 def _date(array: pa.Array, spec: ColumnSpec) -> Converted:
     if not is_date(array.type):
         return spelling.dates(_spelt(array), spec.spelling)
@@ -224,10 +221,10 @@ def is_sparse(type: pa.DataType) -> bool:
     return type in (SPARSE, pa.struct([SPARSE.field(0), ("value", pa.list_(pa.float32()))]))
 
 
-_FORMS = {
+_FORMS: dict[str, Callable[[pa.Array, ColumnSpec], Converted]] = {
     "number": _number,
     "category": _category,
-    "text": _text,
+    "text": lambda array, _: Converted(_spelt(array)),
     "id": _id,
     "date": _date,
     "vector": _vector,

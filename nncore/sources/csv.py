@@ -113,14 +113,7 @@ class CsvPiece(TextPiece):
             else max(CACHED_BYTES, FIELD_BYTES * self.layout.fields)
         )
         with suppress(pa.ArrowInvalid):
-            table = self.syntax.table(
-                data,
-                self.layout.fields,
-                types or {0: pa.binary()},
-                [*NO_NUMBER, " "],
-                mark,
-                block_bytes=block_bytes,
-            )
+            table = self.syntax.table(data, self.layout.fields, types, [*NO_NUMBER, " "], mark, block_bytes)
             if table.num_rows == rows and not totals:
                 return Batch(first_row, rows, {name: whole(table[str(self.places[name])]) for name in asked})
         if len(found := self.syntax.rows(data)) != rows:
@@ -146,7 +139,7 @@ class CsvPiece(TextPiece):
             bad.append(BadCell(number, "", text[:QUOTED].decode(errors="replace"), reason))
         if not texts:
             return Batch(0, len(rows), dict.fromkeys(asked, pa.nulls(len(rows), pa.string())), bad)
-        types = {self.places[name]: pa.string() for name in asked} or {0: pa.binary()}
+        types = {self.places[name]: pa.string() for name in asked}
         table, good = self.syntax.table(b"\n".join([*texts, b""]), width, types), np.ones(len(rows), bool)
         good[[cell.row for cell in bad]] = False
         columns = {name: spread(whole(table[str(self.places[name])]), good) for name in asked}

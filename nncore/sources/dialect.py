@@ -65,11 +65,8 @@ def sniff(sample: bytes, reading: Reading) -> tuple[Syntax, int, Layout]:
     below = len(text[:end].splitlines())
     above = below - len(found[start].text.splitlines())
     layout = _layout(rows[start], rows[start + 1 :], reading.header, syntax.separator)
-    return (
-        syntax,
-        skipped + sum(map(len, lines[:above])),
-        layout._replace(first_bytes=sum(map(len, lines[above:below]))),
-    )
+    layout = layout._replace(first_bytes=sum(map(len, lines[above:below])))
+    return syntax, skipped + sum(map(len, lines[:above])), layout
 
 
 def _character(setting: str, given: str) -> bytes:

@@ -266,9 +266,8 @@ def _is_data(name: str) -> bool:
 
 def _partitions(url: str) -> tuple[tuple[str, str | None], ...]:
     values = {unquote(key): unquote(text) for key, text in re.findall(r"(?<=/)([^/=]+)=([^/]*)(?=/)", url)}
-    return tuple(
-        (key, None if text == "__HIVE_DEFAULT_PARTITION__" else text) for key, text in values.items()
-    )
+    null = "__HIVE_DEFAULT_PARTITION__"
+    return tuple((key, None if text == null else text) for key, text in values.items())
 
 
 def _advice(place: str) -> str:

@@ -97,9 +97,8 @@ class ParquetPiece(Piece):
             group = metadata.row_group(number)
             rows, size = rows + group.num_rows, size + group.total_byte_size
             if rows >= PIECE_ROWS or size >= PIECE_BYTES or number + 1 == metadata.num_row_groups:
-                pieces.append(
-                    replace(self, index=len(pieces), first_row=first_row, groups=range(start, number + 1))
-                )
+                groups = range(start, number + 1)
+                pieces.append(replace(self, index=len(pieces), first_row=first_row, groups=groups))
                 start, first_row, rows, size = number + 1, first_row + rows, 0, 0
         return pieces or [self]
 

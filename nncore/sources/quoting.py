@@ -73,7 +73,7 @@ class Syntax(NamedTuple):
 
         data.decode()  # An error in the handler would only be printed.
         width = 97
-        while data.strip(b"\r\n") and self.table(data, width, {0: pa.binary()}, misfit=note).num_rows:
+        while data.strip(b"\r\n") and self.table(data, width, {}, misfit=note).num_rows:
             found.clear()
             width += 1
         return [row for row in found if row.text.strip(self.blanks)]
@@ -94,11 +94,11 @@ class Syntax(NamedTuple):
         types: dict[int, pa.DataType],
         missing: Sequence[str] = (),
         decimal_mark: str = ".",
-        misfit: Callable[[csv.InvalidRow], str] | None = None,
         block_bytes: int = 0,
+        misfit: Callable[[csv.InvalidRow], str] | None = None,
     ) -> pa.Table:
-        """The columns at these places, from standard text whose rows have `width` fields."""
-        named = {str(place): type for place, type in types.items()}
+        """The columns at these places, from standard text whose rows have `width` fields; at least the first."""
+        named = {str(place): type for place, type in types.items()} or {"0": pa.binary()}
         return csv.read_csv(
             # Arrow would drop a byte-order mark from the start of each block.
             pa.BufferReader(b"\n" + data if data.startswith(b"\xef\xbb\xbf") else data),

@@ -64,11 +64,8 @@ def survey_pieces(files: Sequence[Piece]) -> Survey:
     for key, count in partitions.items():
         texts = {text for piece in files for name, text in piece.file.partitions if name == key and text}
         dated = texts and all(re.fullmatch(r"\d{4}-\d\d-\d\d([ T]\d\d:.*)?", text) for text in texts)
-        found = (
-            Found("date", spelling.MOMENT)
-            if dated
-            else Found("category", pa.string(), spelling=spelling.CODES)
-        )
+        codes = Found("category", pa.string(), spelling=spelling.CODES)
+        found = Found("date", spelling.MOMENT) if dated else codes
         columns.setdefault(key, replace(found, optional=count < counted))
     return Survey(columns, label)
 
@@ -86,9 +83,8 @@ def _widened(types: Sequence[pa.DataType]) -> pa.DataType:
     except pa.ArrowException:
         stored = [type for type in stored if not pa.types.is_null(type)]
         if all(map(is_number, stored)):
-            return (
-                pa.int64() if all(pa.types.is_integer(t) or t == pa.bool_() for t in stored) else pa.float64()
-            )
+            whole = all(pa.types.is_integer(type) or type == pa.bool_() for type in stored)
+            return pa.int64() if whole else pa.float64()
         if all(map(is_date, stored)):
             return spelling.MOMENT
         return next((type for type in stored if pa.types.is_nested(type)), pa.string())

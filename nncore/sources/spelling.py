@@ -151,9 +151,8 @@ def dates(texts: pa.Array, order: str) -> Converted:
     moments = _moments(texts, order or DAY_FIRST)
     if not order:
         other = _moments(texts, MONTH_FIRST)
-        if (
-            unclear := mask(pc.not_equal(moments, other)) | mask(pc.xor(moments.is_null(), other.is_null()))
-        ).any():
+        unclear = mask(pc.not_equal(moments, other)) | (valid(moments) != valid(other))
+        if unclear.any():
             raise Unreadable(
                 f"{texts[int(unclear.argmax())].as_py()!r} may have the day or the month first. "
                 f"Set reading.date_format to '{DAY_FIRST}' or '{MONTH_FIRST}'."
