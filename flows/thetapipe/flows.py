@@ -36,7 +36,7 @@ def scoring(job: Pipeline, run: Run) -> Result:
 
     with opened(job, run) as this:
         plan = ingest(this)  # Which files are new or changed.
-        scored = score(this, plan)  # Forward propagation, into parts that wait out of sight.
+        scored = score(this, plan)  # Forward propagation, into staged parts that readers cannot see.
         return publish(this, plan, scored)
 
 

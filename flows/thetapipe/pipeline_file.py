@@ -12,7 +12,7 @@ from nncore.spec import Pipeline
 from thetapipe.serving.schedules import check_schedule
 from thetapipe.settings import Key, anchored, validate
 
-_MAX_DEPTH = 8
+_MAX_DEPTH = 8  # No setting is nested half as deep, and an alias may contain itself.
 _MAX_VALUES = MAX_PIPELINE_BYTES // 2  # As many as fit in a file without aliases.
 _MAX_CHARACTERS = 4 * MAX_PIPELINE_BYTES  # Of all keys and values, with each alias written out.
 _REMEDIES = {

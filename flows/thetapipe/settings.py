@@ -12,7 +12,10 @@ from nncore.errors import UserError, nearest, without_credentials
 from nncore.spec import Pipeline
 
 Key = tuple[str | int, ...]
-"""The way to one value, such as ("train", "hidden", 0)."""
+"""The path to one value, such as ("train", "hidden", 0)."""
+
+#: An error lists so many mistakes at most, so that it fits on a screen.
+MAX_MISTAKES = 20
 
 _EXPECTED = {
     "missing": "it is required",
@@ -31,7 +34,7 @@ def validate(given: Any, place: Callable[[Key], str]) -> Pipeline:
             key, cause = _explain(detail)
             causes.setdefault(place(key), []).append(cause)
         lines = [f"{where}: {'; or '.join(dict.fromkeys(found))}" for where, found in causes.items()]
-        raise UserError("\n".join(lines[:20])) from None
+        raise UserError("\n".join(lines[:MAX_MISTAKES])) from None
 
 
 def _explain(detail: ErrorDetails) -> tuple[Key, str]:

@@ -16,15 +16,15 @@ from nncore.errors import UserError
 
 #: A chunk is small enough to spill and to send, and large enough that its task's overhead does not count.
 CHUNK_BYTES, CHUNK_ROWS = 32 * 2**20, 2**17
-#: A job of middling size gets up to four chunks, so that it can use several cores, if each is this large.
-LEAST_BYTES, LEAST_ROWS = 2**22, 8192
+#: A job of middling size gets up to so many chunks, so that it can use several cores, if each is this large.
+MIDDLING_CHUNKS, LEAST_BYTES, LEAST_ROWS = 4, 2**22, 8192
 
 Chunked = da.Array
 
 
 def chunk_count(rows: int, size: float) -> int:
     """The number of chunks for so many rows and bytes. It is even, so that two cores share them evenly."""
-    middling = min(4, max(rows // LEAST_ROWS, int(size // LEAST_BYTES)))
+    middling = min(MIDDLING_CHUNKS, max(rows // LEAST_ROWS, int(size // LEAST_BYTES)))
     count = max(int(size // CHUNK_BYTES) + 1, rows // CHUNK_ROWS + 1, middling)
     return min(count + count % 2 if count > 1 else 1, max(rows, 1))
 

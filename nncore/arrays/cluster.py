@@ -1,14 +1,15 @@
-"""A dask.distributed cluster. Its workers read the rows and keep them; a lost chunk is worked out again."""
+"""A dask.distributed cluster. Its workers read the rows and keep them; a lost chunk is computed again."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import dask.config
-from dask.task_spec import TaskRef
 from distributed import Client, as_completed
 
-from nncore.arrays.engine import Done, Engine
+from nncore.arrays.engine import Ended, Engine
 from nncore.arrays.graph import Graph
+
+#: Long enough for a scheduler that is starting, and short enough that a wrong address soon shows.
+CONNECT_SECONDS = 20
 
 
 class Cluster(Engine):
@@ -17,38 +18,28 @@ class Cluster(Engine):
     def __init__(self, budget: int, scheduler: str) -> None:
         super().__init__(budget)
         try:
-            self._client = Client(scheduler, set_as_default=False, timeout=20)
+            self._client = Client(scheduler, set_as_default=False, timeout=CONNECT_SECONDS)
         except OSError as error:
             raise OSError(
                 f"No Dask scheduler answers at {scheduler}. Start one, or leave `scheduler` out."
             ) from error
 
-    def run(
-        self,
-        graph: Graph,
-        results: Sequence[TaskRef],
-        kept: Sequence[TaskRef] = (),
-        done: Done | None = None,
-        *,
-        parallel: bool = True,
-    ) -> tuple[list[Any], list[Any]]:
+    def _compute(self, graph: Graph, keys: list[Any], fetch: int, ended: Ended, parallel: bool) -> list[Any]:
         # Θ is in the graph on purpose: unlike scattered data, it outlives any worker.
         with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1TB"}):
-            futures = self._client.get(graph.tasks, [ref.key for ref in (*results, *kept)], sync=False)
-        positions = {ref.key: k for k, ref in enumerate(results)}
-        values: list[Any] = [None] * len(results)
+            futures = self._client.get(graph.tasks, keys, sync=False)
+        values = dict.fromkeys(keys[:fetch])
         try:
             for future in as_completed(futures, loop=self._client.loop):
-                if future.key in positions:
-                    values[k := positions[future.key]] = future.result()
-                    if done:
-                        done(k, values[k])
+                if future.key in values:
+                    values[future.key] = future.result()
+                    ended(future.key, values[future.key])
                 elif future.status == "error":
                     future.result()
         except BaseException:
             self._client.cancel(futures)
             raise
-        return values, list(futures[len(results) :])
+        return [*map(values.get, keys[:fetch]), *futures[fetch:]]
 
     def close(self) -> None:
         self._client.close()

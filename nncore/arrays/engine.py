@@ -6,7 +6,6 @@ from functools import partial
 from operator import itemgetter
 from typing import Any, TypeVar
 
-import dask.local
 import dask.threaded
 from dask.task_spec import TaskRef
 
@@ -20,6 +19,8 @@ T = TypeVar("T")
 R = TypeVar("R")
 #: Called on the calling thread with a result's position, and the result, as each ends.
 Done = Callable[[int, Any], None]
+#: The same, with the key of its task in place of the position.
+Ended = Callable[[Any, Any], None]
 
 
 class Engine:
@@ -32,7 +33,7 @@ class Engine:
         self.budget, self.threads = budget, thread_count(budget)
         #: The bytes of the budget that chunks may not use.
         self.reserved = BASE_BYTES + self.threads * THREAD_BYTES
-        self.room = MemoryBudget(budget - self.reserved)
+        self.chunk_budget = MemoryBudget(budget - self.reserved)
         self._pool: ThreadPoolExecutor | None = None
 
     def run(
@@ -48,24 +49,27 @@ class Engine:
 
         A graph that is not `parallel` is one chain of work, which another thread would only delay.
         """
+        if not (results or kept):
+            return [], []
         positions = {ref.key: k for k, ref in enumerate(results)}
 
-        def after(key: Any, value: Any, *_: Any) -> None:
+        def ended(key: Any, value: Any, *_: Any) -> None:
             if done and key in positions:
                 done(positions[key], value)
 
+        values = self._compute(graph, [ref.key for ref in (*results, *kept)], len(results), ended, parallel)
+        return values[: len(results)], values[len(results) :]
+
+    def _compute(self, graph: Graph, keys: list[Any], fetch: int, ended: Ended, parallel: bool) -> list[Any]:
+        """The values of the first `fetch` keys, and handles to the others. On threads a value is its own handle."""
         self._pool = self._pool or ThreadPoolExecutor(self.threads, "thetapipe")
         threaded = partial(dask.threaded.get, pool=self._pool, chunksize=1)
-        get, keys = (
-            threaded if parallel and len(graph.tasks) > 2 else dask.local.get_sync,
-            [ref.key for ref in (*results, *kept)],
-        )
+        get = threaded if parallel and len(graph.tasks) > 2 else dask.get
         try:
-            values = get(graph.tasks, keys, callbacks=[(None, None, None, after, None)])
+            return list(get(graph.tasks, keys, callbacks=[(None, None, None, ended, None)]))
         except BaseException:
             self._drain()
             raise
-        return list(values[: len(results)]), list(values[len(results) :])
 
     def close(self) -> None:
         self._drain()
@@ -88,18 +92,16 @@ class Engine:
         self._drain()
         self.threads = thread_count(self.budget - need.shared, need.per_thread)
         reserved = BASE_BYTES + need.shared + self.threads * (THREAD_BYTES + need.per_thread)
-        self.room.take(reserved - self.reserved, force=True)
+        self.chunk_budget.take(reserved - self.reserved, force=True)
         self.reserved = reserved
 
     def spill(self) -> SpillStore:
-        return SpillStore(self.room)
+        return SpillStore(self.chunk_budget)
 
     def map(
         self, function: Callable[[T], R], items: Sequence[T], done: Callable[[T, R], None] | None = None
     ) -> list[R]:
-        """function(item) for each item, in order. `done` hears of each as it ends."""
-        if not items:
-            return []
+        """function(item) for each item, in order. `done` is called with each as it ends."""
         graph = Graph()
         results = graph.each("map", function, items)
         return self.run(graph, results, done=(lambda k, value: done(items[k], value)) if done else None)[0]
@@ -115,15 +117,14 @@ class Engine:
     def total_then(self, function: Callable[[Any], T], items: Sequence[Any], then: Callable[[T], R]) -> R:
         """then(total), for a total that holds rows and so should stay with the workers."""
         graph = Graph()
-        result: R = self.run(
-            graph, [graph.call("then", then, graph.total(graph.each("part", function, items)))]
-        )[0][0]
+        total = graph.total(graph.each("part", function, items))
+        result: R = self.run(graph, [graph.call("then", then, total)])[0][0]
         return result
 
     def hold(
         self, function: Callable[[Any], tuple[list[Any], R]], items: Sequence[Any], done: Done
     ) -> tuple[list[tuple[Any, int]], R]:
-        """Where function gives a list and a summary: a handle to each list with its length, and the summaries' sum."""
+        """Keep the list that function(item) returns beside a summary. Returns (handle, length) pairs, and the total."""
         graph = Graph()
         both = graph.each("hold", function, items)
         lists = [graph.call("list", itemgetter(0), ref) for ref in both]

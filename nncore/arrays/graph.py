@@ -1,7 +1,7 @@
 """Building Dask graphs in which every task is one call on some chunks."""
 
 import operator
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
 from itertools import count
 from typing import Any
@@ -12,14 +12,15 @@ from dask.task_spec import DataNode, Task, TaskRef
 from nncore.arrays.machine import computing
 from nncore.arrays.spill import fetched
 
+#: Each task of a sum adds so many parts. More would hold more gradients in memory at once; fewer adds tasks.
 FAN_IN = 4
 
 
 class Graph:
     """Tasks by key. An argument is a plain value, or a reference to a task or to a chunk on a cluster."""
 
-    def __init__(self, tasks: Mapping[Any, Any] | None = None) -> None:
-        self.tasks: dict[Any, Any] = dict(tasks or {})
+    def __init__(self) -> None:
+        self.tasks: dict[Any, Any] = {}
         # Of tasks that are otherwise alike, Dask begins with the highest key.
         self._token, self._numbers = uuid4().hex, count(10**9 - 1, -1)
 

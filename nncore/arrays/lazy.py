@@ -1,4 +1,4 @@
-"""The maths as lazy functions of row-chunked Dask arrays. NumPy arrays and SciPy sparse matrices do too.
+"""The maths as lazy functions of row-chunked Dask arrays. They also take NumPy arrays and SciPy sparse matrices.
 
 Users and training call the same functions. In training, each chunk of x is a Block, because the encoded inputs
 are partly dense and partly sparse.
@@ -47,7 +47,7 @@ def one_hot(y: Any, classes: int | Sequence[Any]) -> da.Array:
     units = targets.output_units(len(known))
     chunks, meta = (labels.chunks[0], (units,)), np.empty((0, units), np.float32)
     plain = codes.map_blocks(partial(targets.one_hot, units=units), new_axis=1, chunks=chunks, meta=meta)
-    result = OneHot(plain.dask, plain.name, chunks, meta=meta)  # type: ignore[no-untyped-call]
+    result = OneHot(plain.__dask_graph__(), plain.name, chunks, meta=meta)  # type: ignore[no-untyped-call]
     result.origin = labels if counted and labels.dtype.kind == "i" else codes, result.name
     return result
 

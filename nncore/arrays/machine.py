@@ -1,45 +1,64 @@
 """The cores and memory that this process may use."""
 
 import ctypes
+import math
 import os
 import platform
+import re
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import dask.config
 import psutil
-from dask.system import CPU_COUNT
 from dask.utils import parse_bytes
 from threadpoolctl import ThreadpoolController
 
 from nncore.errors import UserError
 
-#: The interpreter with its libraries, and a thread's batch in its several forms.
+#: The measured memory of the interpreter with its libraries, and of one thread's batch in all its forms.
 BASE_BYTES, THREAD_BYTES = 300 * 10**6, 300 * 10**6
-#: The numbers of two of glibc's settings, and the second one's default.
+#: The mallopt numbers of two of glibc's settings, and the second one's default.
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, MMAP_BYTES = -1, -3, 2**17
+#: The highest mmap threshold that glibc accepts. As glibc itself would, twice that is kept from trimming.
+MAX_MMAP_BYTES = 2**25
+
+
+def _cgroup_folders(controller: str, root: Path) -> Iterator[Path]:
+    """The folders of this process's cgroup and of its ancestors, in cgroup v1 and v2."""
+    for line in _text(root / "proc/self/cgroup").splitlines():
+        _, controllers, path = line.split(":", 2)
+        if not controllers or controller in controllers.split(","):
+            # A container may mount its own group as the top, so that the folders on the path do not exist.
+            mount, group = root / "sys/fs/cgroup" / (controllers and controller), Path(path.lstrip("/"))
+            yield from (mount / folder for folder in (group, *group.parents))
+
+
+def _text(file: Path) -> str:
+    return file.read_text().strip() if os.access(file, os.R_OK) else ""
 
 
 def cgroup_limits(root: Path = Path("/")) -> Iterator[int]:
-    """The memory limits of this process's cgroup and of its ancestors, in cgroup v1 and v2."""
-    membership = root / "proc/self/cgroup"
-    for line in membership.read_text().splitlines() if membership.exists() else []:
-        _, controllers, path = line.split(":", 2)
-        if not controllers:
-            mount, names = root / "sys/fs/cgroup", ["memory.max", "memory.high"]
-        elif "memory" in controllers.split(","):
-            mount, names = root / "sys/fs/cgroup/memory", ["memory.limit_in_bytes"]
-        else:
-            continue
-        # A container may mount its own group as the top, so that the folders on the path do not exist.
-        group = Path(path.lstrip("/"))
-        for file in (mount / folder / name for folder in (group, *group.parents) for name in names):
-            if os.access(file, os.R_OK) and (limit := file.read_text().strip()).isdigit():
-                yield int(limit)
+    """The limits on this process's memory, in bytes."""
+    names = ("memory.max", "memory.high", "memory.limit_in_bytes")
+    limits = (_text(folder / name) for folder in _cgroup_folders("memory", root) for name in names)
+    return map(int, filter(str.isdigit, limits))
+
+
+def core_limits(root: Path = Path("/")) -> Iterator[int]:
+    """The limits on this process's cores: its affinity, and each CPU quota, rounded up."""
+    yield len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    for folder in _cgroup_folders("cpu", root):
+        words = " ".join(_text(folder / f"cpu.{name}") for name in ("max", "cfs_quota_us", "cfs_period_us"))
+        if quota := re.fullmatch(r"(\d+) (\d+)", words.strip()):
+            yield math.ceil(int(quota[1]) / int(quota[2]))
+
+
+CPU_COUNT = min(core_limits())
 
 
 def budget_bytes(memory: str) -> int:
@@ -59,24 +78,21 @@ def budget_bytes(memory: str) -> int:
 
 def thread_count(budget: int, per_thread: int = 0) -> int:
     """Dask's `num_workers` if it is set, but never more than the cores or the budget can carry."""
-    wanted: int = dask.config.get("num_workers", None) or CPU_COUNT
-    return max(1, min(wanted, CPU_COUNT, (budget - BASE_BYTES) // (THREAD_BYTES + per_thread)))
+    requested: int = dask.config.get("num_workers", None) or CPU_COUNT
+    return max(1, min(requested, CPU_COUNT, (budget - BASE_BYTES) // (THREAD_BYTES + per_thread)))
 
 
 @cache
-def _libraries() -> list[Any]:
-    import numpy  # noqa: F401  It brings the BLAS.
+def _blas() -> ThreadpoolController:
+    import numpy  # noqa: F401  Importing it loads the BLAS.
 
-    return list(ThreadpoolController().select(user_api="blas").lib_controllers)
+    return ThreadpoolController().select(user_api="blas")
 
 
-def _set_threads(counts: list[int]) -> None:
-    for library, count in zip(_libraries(), counts, strict=True):
-        # threadpoolctl 3.8 ignores every thread but the first that set a limit, until that one lets go.
-        let_go = getattr(library, "clear_controlling_thread", lambda force: None)
-        let_go(force=True)
-        library.set_num_threads(count)
-        let_go(force=True)
+def _on_new_thread(function: Callable[[], Any]) -> Any:
+    """threadpoolctl lets only the thread that set a process-wide limit lift it, unless that thread has ended."""
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(function).result()
 
 
 @cache
@@ -89,7 +105,7 @@ def keep_freed_memory() -> None:
 
     It cannot be undone, so only a program that owns its process calls this.
     """
-    _set_malloc(2**26, 2**25)
+    _set_malloc(2 * MAX_MMAP_BYTES, MAX_MMAP_BYTES)
 
 
 def _set_malloc(trim_bytes: int, mmap_bytes: int) -> None:
@@ -100,31 +116,31 @@ def _set_malloc(trim_bytes: int, mmap_bytes: int) -> None:
 
 _lock = threading.Lock()
 _holders = 0
-_before: list[int] = []
+_limit: Any = None
 
 
 @contextmanager
 def computing() -> Iterator[None]:
-    """The process as it should be while any task runs.
+    """Give BLAS one thread while any Dask task runs, and restore its count after the last.
 
-    BLAS gets one thread: the chunks fill the cores, and sums keep their order. Dask starts its workers with
-    glibc told to hand all freed memory back, which doubles a task's time, so that is lifted meanwhile.
+    The chunks already fill the cores, and with one thread sums keep their order. Dask starts its workers with
+    glibc told to hand all freed memory back, which doubles a task's time, so that is lifted meanwhile too.
     """
-    global _holders, _before
+    global _holders, _limit
     trim_bytes = os.getenv("MALLOC_TRIM_THRESHOLD_", "")
     with _lock:
         if not _holders:
-            _before = [library.num_threads for library in _libraries()]
+            _limit = _on_new_thread(partial(_blas().limit, limits=1))
             if trim_bytes.isdigit():
                 keep_freed_memory()
         _holders += 1
-        _set_threads([1] * len(_before))  # by every holder, as some builds keep a limit for each thread
     try:
-        yield
+        with _blas().limit(limits=1):  # Some builds of BLAS keep a limit for each thread.
+            yield
     finally:
         with _lock:
             _holders -= 1
             if not _holders:
-                _set_threads(_before)
+                _on_new_thread(_limit.restore_original_limits)
                 if trim_bytes.isdigit():
                     _set_malloc(int(trim_bytes), MMAP_BYTES)

@@ -12,10 +12,12 @@ from nncore.network.theta import count_parameters
 
 #: How many copies of Θ each optimizer keeps, and how many more each thread works on.
 COPIES = {"whitened": (6, 2), "adam": (6, 3), "gd": (16, 6), "lbfgs": (40, 6)}
-#: For each column, its reader and its summaries; for each element of a vector, its summaries.
+#: The bytes of the reader and the profile of one column, of one text column, and of one element of a vector.
 COLUMN_BYTES, TEXT_BYTES, ELEMENT_BYTES = 24_000, 16 * 10**6, 12_000
-#: For each class, its histograms of log odds, or the writer of its column of scores.
+#: The bytes of each class's histograms of log odds, or of the writer of its column of scores.
 CLASS_BYTES = 20_000
+#: Upper bounds on the rows of a minibatch: for most optimizers, and for the whitened one on small and large data.
+BATCH_ROWS, SMALL_DATA_BATCH_ROWS, LARGE_DATA_BATCH_ROWS = 512, 1024, 5300
 
 
 class Need(NamedTuple):
@@ -39,13 +41,13 @@ def for_scoring(sizes: Sequence[int], itemsize: int, columns: int) -> Need:
 def for_training(sizes: Sequence[int], itemsize: int, optimizer: str, head: int, rows: int) -> Need:
     """To train one network, whose `head` leading inputs are updated at every step."""
     parameters, (kept, working) = count_parameters(sizes), COPIES[optimizer]
-    shared, batch_rows = kept * parameters, 512
+    shared, batch_rows = kept * parameters, BATCH_ROWS
     if optimizer == "whitened":
         # It keeps several more arrays for each weight that it updates at every step, and decomposes the
         # covariance of each layer's inputs and of each layer's δ.
         shared += 6 * count_parameters([head, *sizes[1:]])
         shared += 16 * head**2 + 8 * sum(units**2 for units in sizes[1:-1]) + 2 * sizes[-1] ** 2
-        batch_rows = min(max(rows // 300, 1024), 5300)
+        batch_rows = min(max(rows // 300, SMALL_DATA_BATCH_ROWS), LARGE_DATA_BATCH_ROWS)
     activations = 3 * min(batch_rows, rows) * sum(sizes[1:])
     per_thread = max((working * parameters + activations) * itemsize, sizes[-1] * CLASS_BYTES)
     return Need(shared * itemsize, per_thread)

@@ -15,7 +15,7 @@ class MemoryBudget:
 
     def __init__(self, free: int) -> None:
         self.free = free
-        self._lock = threading.RLock()  # a finaliser may give room back at any moment
+        self._lock = threading.RLock()  # A finaliser may return bytes while this thread holds the lock.
 
     def take(self, size: int, *, force: bool = False) -> bool:
         with self._lock:
@@ -25,10 +25,10 @@ class MemoryBudget:
 
 
 class SpillStore:
-    """Holds values of one lifetime. Its file has no name, so the system frees it, also after a crash."""
+    """Holds values that are dropped together. Its file has no name, so the system frees it even after a crash."""
 
-    def __init__(self, room: MemoryBudget | None) -> None:
-        self._room = room
+    def __init__(self, budget: MemoryBudget | None) -> None:
+        self._budget = budget
         self._lock = threading.Lock()
         self._file: IO[bytes] | None = None
 
@@ -38,10 +38,10 @@ class SpillStore:
 
     def put(self, value: Any, size: int) -> Any:
         """The value itself if it may stay in memory, or else what `fetched` turns back into it."""
-        if self._room is None:
+        if self._budget is None:
             return value
-        if self._room.take(size):
-            weakref.finalize(value, self._room.take, -size, force=True)
+        if self._budget.take(size):
+            weakref.finalize(value, self._budget.take, -size, force=True)
             return value
         buffers: list[pickle.PickleBuffer] = []
         frames = [

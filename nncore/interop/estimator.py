@@ -28,7 +28,9 @@ from nncore.spec import Train
 from nncore.training.fit import Fitting, fit
 from nncore.training.prepare import DISTINCT_ROWS
 
+#: The names of the columns that y and the weights take beside X.
 LABEL, WEIGHT = "(y)", "(sample_weight)"
+#: How scikit-learn checks an X that is a matrix.
 MATRIX = {"accept_sparse": "csr", "dtype": "numeric", "ensure_all_finite": "allow-nan"}
 
 
@@ -128,7 +130,7 @@ class NetworkClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.__dict__.pop("feature_names_in_", None)
         if not is_lazy(X):
             X = sources.as_table(X) if is_table(X) else validate_data(self, X, **MATRIX)
-        head = sources.as_table(getattr(X, "_meta", X) if is_table(X) else np.empty((0, 1), X.dtype))
+        head = sources.as_table(partitions.with_types(X) if is_table(X) else np.empty((0, 1), X.dtype))
         self.n_features_in_ = head.num_columns if is_table(X) else X.shape[1]
         if is_table(X):
             self.feature_names_in_ = np.array(head.column_names, object)
@@ -169,7 +171,7 @@ def _labels(y: Any) -> tuple[Any, Array, bool]:
     values = partitions.distinct(y) if is_lazy(y) else (y := column_or_1d(y, warn=True))
     if values.dtype == object:
         if len(kinds := set(map(type, values))) > 1 or type(None) in kinds:
-            raise UserError("y holds missing labels, or labels of several types. Drop or mend those rows.")
+            raise UserError("y holds missing labels, or labels of several types. Drop or correct those rows.")
     else:
         check_classification_targets(check_array(values, dtype=None, ensure_2d=False, input_name="y"))
     if len(classes := np.unique(values)) < 2:

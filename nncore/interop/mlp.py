@@ -31,7 +31,7 @@ def import_mlp(mlp: Any, model: str | os.PathLike[str], features: Sequence[str] 
             "the last step, and score rows that the other steps have transformed."
         )
     thetas = [np.column_stack([bias, w.T]) for bias, w in zip(mlp.intercepts_, mlp.coefs_, strict=True)]
-    while mlp.activation == "identity" and len(thetas) > 1:  # Linear layers make one.
+    while mlp.activation == "identity" and len(thetas) > 1:  # Two linear layers compose to one.
         last, before = thetas.pop(), thetas.pop()
         thetas.append(last @ np.vstack([np.eye(1, before.shape[1], dtype=before.dtype), before]))
     output: Output = "softmax" if mlp.out_activation_ == "softmax" else "sigmoid"

@@ -3,12 +3,12 @@
 from collections import UserList
 from collections.abc import Callable, Sequence
 from functools import partial
+from operator import call
 from typing import Any
 
 import dask.array as da
 import numpy as np
 import pyarrow as pa
-from dask.core import flatten
 from dask.delayed import delayed
 from dask.task_spec import TaskRef
 
@@ -36,15 +36,11 @@ def mapped(function: Callable[[Any], Array], x: Any, empty: Array) -> da.Array:
     parts = _flat(x)
     rows = x.chunks[0] if isinstance(x, da.Array) else [np.nan] * len(parts)
     blocks = [
-        da.from_delayed(delayed(_call)(shared, part), (count, *empty.shape[1:]), meta=empty)
+        da.from_delayed(delayed(call)(shared, part), (count, *empty.shape[1:]), meta=empty)
         for part, count in zip(parts, rows, strict=True)
     ]
     joined: da.Array = da.concatenate(blocks)
     return joined
-
-
-def _call(function: Callable[[Any], Array], part: Any) -> Array:
-    return function(part)
 
 
 def distinct(y: Any) -> Array:
@@ -59,6 +55,15 @@ def _flat(y: Any) -> list[Any]:
 def _distinct(y: Any) -> Array:
     y = np.asarray(y).ravel()
     return np.array(list(set(y.tolist())), object) if y.dtype == object else np.unique(y)
+
+
+def with_types(table: Any) -> Any:
+    """A table in memory that has the columns and types of this one."""
+    if not is_lazy(table):
+        return table
+    from dask.dataframe.utils import make_meta
+
+    return make_meta(table)
 
 
 def active_scheduler() -> str:
@@ -77,7 +82,8 @@ def source(make: Callable[..., pa.Table], x: Any, others: Sequence[Any], engine:
     columns = []
     for part in (x, *(_aligned(other, x) for other in others)):
         graph.tasks.update(part.__dask_graph__())
-        columns.append([TaskRef(key) for key in flatten(part.__dask_keys__())])
+        # The keys of a matrix are nested, in a list of one for each partition.
+        columns.append([TaskRef(key[0] if isinstance(key, list) else key) for key in part.__dask_keys__()])
     piece = graph.shared(partial(_piece, make, engine.spill()))
     pieces = [graph.call("piece", piece, *parts) for parts in zip(*columns, strict=True)]
     survey = graph.call("survey", _survey, *pieces[:: len(pieces) // SAMPLE_FILES + 1])

@@ -36,7 +36,7 @@ class Predictor:
 
     model: Model
     name: str = ""
-    #: What the columns of a matrix are, if not those that the model wants.
+    #: What the columns of a matrix are, where they differ from the model's input columns.
     layout: tuple[ColumnSpec, ...] = ()
 
     @cached_property
@@ -103,7 +103,7 @@ class Predictor:
         return np.hstack([*a[1:], np.exp(self.model.network.loss.log_hypothesis(z))])
 
     def __repr__(self) -> str:
-        """Control characters in names are shown, and not obeyed."""
+        """Control characters in names are escaped, so that a terminal does not obey them."""
         text = (f"Model    {self.name}\n" if self.name else "") + str(self.model)
         return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
 

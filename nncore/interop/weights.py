@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from itertools import count, takewhile
 from pathlib import Path
 from typing import Any
-from zipfile import BadZipFile
 
 import numpy as np
 
@@ -25,7 +24,7 @@ NOTE = (
 
 
 def weights_file(model: Model, suffix: str) -> bytes:
-    """Θ, with all that it takes to use it."""
+    """The bytes of a .mat or .npz file that holds Θ and the model's description."""
     from scipy.io import savemat
 
     encoder, file = model.encoder, io.BytesIO()
@@ -50,7 +49,7 @@ def read_weights(path: Path) -> tuple[list[Array], Model | None]:
     """Θ; and if the file is an export of thetapipe's, the whole model."""
     if path.suffix.lower() not in (".mat", ".npz"):
         raise UserError(f"{path}: weights are imported from a .mat or .npz file.")
-    from scipy.io.matlab import MatReadError, loadmat
+    from scipy.io import loadmat
 
     with path.open("rb") as file:
         try:
@@ -62,16 +61,7 @@ def read_weights(path: Path) -> tuple[list[Array], Model | None]:
                 np.asarray(stored[name], np.float32 if stored[name].dtype == np.float32 else np.float64)
                 for name in names
             ]
-        except (
-            ValueError,
-            TypeError,
-            IndexError,
-            EOFError,
-            OSError,
-            NotImplementedError,
-            BadZipFile,
-            MatReadError,
-        ) as error:
+        except Exception as error:  # The parsers raise many kinds of error on a damaged file.
             raise UserError(
                 f"{path} cannot be read ({error}). Save it with numpy.savez, or with `save -v7`."
             ) from None
@@ -92,7 +82,7 @@ def read_weights(path: Path) -> tuple[list[Array], Model | None]:
 
 
 def register(model: Model, registry: str, origin: str) -> dict[str, Any]:
-    """Save a model from elsewhere as a version. As it is not judged, only a first version becomes champion."""
+    """Save a model from elsewhere as a version. It skips the gate, so only a first version becomes champion."""
     store, _ = Registry.parse(registry)
     record = {
         "layers": list(model.network.sizes),
@@ -107,7 +97,7 @@ def register(model: Model, registry: str, origin: str) -> dict[str, Any]:
 def import_weights(
     path: str | Path, model: str, features: Sequence[str] = (), classes: Sequence[str] = ()
 ) -> dict[str, Any]:
-    """Bare Θ needs `features` and `classes`. An export names its own; others may be given if it is plain."""
+    """Bare Θ needs `features` and `classes`. An export names its own, which may be replaced if Θ alone defines it."""
     thetas, found = read_weights(Path(path))
     if found:
         own = [spec.name for spec in found.specs]
@@ -123,7 +113,7 @@ def import_weights(
 
 
 def _plain(model: Model) -> bool:
-    """Whether Θ alone says it all."""
+    """Whether Θ alone defines the model: no scaling, encoding or calibration, and sigmoid units."""
     return (
         (model.network.activation, model.network.output) == ("sigmoid", "sigmoid")
         and all(np.array_equal(v, getattr(Decision(), k)) for k, v in vars(model.decision).items())

@@ -1,4 +1,4 @@
-"""Some rows, encoded."""
+"""Some encoded rows: the x that the network takes, with their labels and row weights."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -20,11 +20,12 @@ class Block:
     sparse: Sparse | None = None
     #: A class code for each row, or the rows × K matrix y itself.
     labels: Array | None = None
-    #: None counts every row once.
+    #: The weight of each row in the loss. None counts every row once.
     weights: Array | None = None
-    #: rows × categories, in either memory order. As sparse inputs, they and the knots take several times the room.
+    #: rows × categorical columns: the code of each row's category, in either memory order. The codes take far
+    #: less memory than the one-hot inputs that they stand for, so they may be expanded only a tile at a time.
     codes: Array | None = None
-    #: Makes the codes and the knots into sparse inputs, if that is still to be done.
+    #: Adds the sparse inputs that are still missing: one-hot categories and the piecewise-linear encoding of numbers.
     expansion: Callable[["Block"], "Block"] | None = None
 
     def __len__(self) -> int:
@@ -41,7 +42,7 @@ class Block:
         return sum(part.nbytes for part in parts if part is not None)
 
     def __sizeof__(self) -> int:
-        # A cluster moves the smaller of a task's arguments.
+        # A Dask cluster reads this size, and moves the smaller of a task's arguments to the larger.
         return self.nbytes
 
     def __getitem__(self, rows: slice | Array) -> Self:
@@ -65,6 +66,7 @@ class Block:
         return one_hot(self.labels, z.shape[1], z.dtype)
 
     def tiles(self, rows: int) -> Iterator[Self]:
+        """Views of so many rows each. A tile is what is propagated at once, small enough to stay in cache."""
         return (self[start : start + rows] for start in range(0, len(self), rows))
 
     def labelled(self, labels: Array, weights: Array | None = None) -> Self:

@@ -17,7 +17,7 @@ class Totals:
 
     m: float
     loss: float
-    #: Shaped like Network.flat; empty if it was not asked for.
+    #: Each Δ⁽ˡ⁾, the gradient of the summed loss, laid out like Network.flat. It is empty if it was not asked for.
     gradient: Array
 
     def __add__(self, other: Self) -> Self:
@@ -44,6 +44,7 @@ def backpropagate(network: Network, x: Block, sums: list[Array]) -> tuple[float,
 
 def totals(network: Network, block: Block, *, gradient: bool = True) -> Totals:
     """One pass over a block, tile by tile, for its loss and its gradient."""
+    # Δ has the shape of Θ, so a Network over zeros gives a view of it for each layer.
     loss, sums = 0.0, network.at(np.zeros(len(network.flat) if gradient else 0))
     for x in map(Block.expanded, block.tiles(tile_rows(network))):
         if gradient:

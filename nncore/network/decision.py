@@ -51,7 +51,7 @@ class Decision:
         return np.asarray((probabilities * np.array(self.gains, probabilities.dtype)).argmax(axis=1))
 
     def spread(self, probabilities: Array, chosen: Array) -> Array:
-        """Counts that describe some predictions: by tenths of the probability of yes, or by class."""
+        """A histogram of predictions, for measuring drift: by tenths of the probability of yes, or by class."""
         if self.multilabel or probabilities.shape[1] == 2:
             yes = probabilities.max(axis=1) if self.multilabel else probabilities[:, 1]
             return np.bincount(np.minimum(yes * 10, 9).astype(np.intp), minlength=10)

@@ -1,4 +1,4 @@
-"""Forward and back propagation. Each row of a matrix is one example, so Θa is computed as a Θᵀ."""
+"""Forward and back propagation. Each row of a matrix is one example, so the formulas' Θ · a is computed as a · Θᵀ."""
 
 from collections.abc import Callable
 from functools import reduce
@@ -14,7 +14,7 @@ from nncore.network.theta import Array, Network
 R = TypeVar("R")
 #: A tile holds about so many activations of the widest layer, so that they stay in the processor's cache.
 TILE_VALUES = 2**17
-#: With fewer rows, threads would queue for the GIL. The most values bound the memory of a very wide layer.
+#: With fewer rows than the least, threads would queue for the GIL. The two maxima bound a tile's memory.
 LEAST_TILE_ROWS, MOST_TILE_ROWS, MOST_TILE_VALUES = 512, 8192, 2**21
 #: So many outputs are worked on at once, so that many classes take bounded memory.
 OUTPUT_VALUES = 2**20
@@ -24,6 +24,8 @@ def forward(network: Network, x: Block) -> tuple[list[Any], Array]:
     """The activations a⁽¹⁾ ... a⁽ᴸ⁻¹⁾, and z⁽ᴸ⁾.
 
     a⁽¹⁾ = x,   z⁽ˡ⁺¹⁾ = Θ⁽ˡ⁾ [1; a⁽ˡ⁾],   a⁽ˡ⁺¹⁾ = g(z⁽ˡ⁺¹⁾)
+
+    The output units' g is left to the loss, which is exact only if it is computed from z. a[0] is a⁽¹⁾.
     """
     *hidden, output = network.thetas
     a: list[Any] = [x]
@@ -33,9 +35,11 @@ def forward(network: Network, x: Block) -> tuple[list[Any], Array]:
 
 
 def backward(network: Network, a: list[Any], output_delta: Array) -> list[Array]:
-    """The errors δ⁽²⁾ ... δ⁽ᴸ⁾, from the last.
+    """The errors δ⁽²⁾ ... δ⁽ᴸ⁾, in that order, computed backwards from δ⁽ᴸ⁾ and the activations of `forward`.
 
     δ⁽ˡ⁾ = (Θ⁽ˡ⁾)ᵀ δ⁽ˡ⁺¹⁾ ∘ g′(z⁽ˡ⁾), where Θ⁽ˡ⁾ is taken without its bias column
+
+    g′(z) is computed from a = g(z); for the sigmoid it is a (1 − a). cost.backpropagate joins the two passes.
     """
     deltas = [output_delta]
     for theta, activations in zip(reversed(network.thetas[1:]), reversed(a[1:]), strict=True):
@@ -58,6 +62,7 @@ def tile_rows(network: Network) -> int:
 
 
 def output_rows(network: Network) -> int:
+    """How many rows' outputs are held at once."""
     return max(1, OUTPUT_VALUES // network.sizes[-1])
 
 

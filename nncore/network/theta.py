@@ -47,20 +47,20 @@ class Network:
         return LOSSES[self.output]
 
     def g(self, z: Array) -> Array:
-        """The activation of the hidden units, in the place of z."""
+        """a = g(z), the activation of the hidden units. It overwrites z."""
         return units.activate(z, self.activation)
 
     def times_slope(self, delta: Array, a: Array) -> Array:
-        """δ ∘ g′(z), from a = g(z), in the place of δ."""
+        """δ ∘ g′(z), where g′ is computed from a = g(z). It overwrites δ."""
         return units.times_slope(delta, a, self.activation)
 
     def at(self, flat: Array) -> Self:
-        """The same layers with other weights."""
+        """The same layers over another flat vector: another Θ, or something shaped like Θ, such as its gradient."""
         return replace(self, flat=flat)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # The cached views would travel as copies.
-        return _arrived, (self.sizes, self.flat, self.activation, self.output)
+        # Pickling would turn the cached views into copies, so only `flat` is sent to a worker.
+        return _unpickled, (self.sizes, self.flat, self.activation, self.output)
 
     @classmethod
     def zeros(
@@ -92,10 +92,10 @@ class Network:
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
-    """They start on a cache line, so that no load of a column of Θ⁽¹⁾ straddles two."""
+    """Zeros that start on a 64-byte cache line, so that no load of a column of Θ⁽¹⁾ straddles two."""
     count = math.prod(shape)
-    room = np.zeros(count + 64, dtype)
-    return room[-room.ctypes.data % 64 // room.itemsize :][:count].reshape(shape)
+    padded = np.zeros(count + 64, dtype)
+    return padded[-padded.ctypes.data % 64 // padded.itemsize :][:count].reshape(shape)
 
 
 def aligned(values: Array, dtype: DTypeLike | None = None) -> Array:
@@ -105,7 +105,7 @@ def aligned(values: Array, dtype: DTypeLike | None = None) -> Array:
     return copy
 
 
-def _arrived(sizes: tuple[int, ...], flat: Array, activation: Activation, output: Output) -> Network:
+def _unpickled(sizes: tuple[int, ...], flat: Array, activation: Activation, output: Output) -> Network:
     return Network(sizes, aligned(flat), activation, output)
 
 
@@ -121,7 +121,7 @@ def count_parameters(sizes: Sequence[int]) -> int:
 
 
 def randomised(network: Network, rng: np.random.Generator, spread: Array) -> Network:
-    """A first Θ, at which each hidden z has a spread near 1: where g is neither flat nor quite linear.
+    """A random first Θ, at which each hidden z has a standard deviation near 1, where g is not yet flat.
 
     `spread` is the standard deviation of the weights of the first len(spread) inputs. The others start
     at 0, so that an input that training never sees has no effect.
@@ -133,9 +133,9 @@ def randomised(network: Network, rng: np.random.Generator, spread: Array) -> Net
     first[1 : len(spread) + 1] = (
         rng.standard_normal((len(spread), first.shape[1]), np.float32) * spread[:, None]
     )
-    gain = 4.0 if network.activation == "sigmoid" else 1.0  # g has slope 1/4
+    gain = 4.0 if network.activation == "sigmoid" else 1.0  # The sigmoid's slope at 0 is 1/4.
     for w in later:
         w[1:] = rng.standard_normal(w[1:].shape) * (1.0 if w is later[-1] else gain) / np.sqrt(len(w))
         if network.activation == "sigmoid":
-            w[0] = -0.5 * w[1:].sum(axis=0)  # g has mean 1/2
+            w[0] = -0.5 * w[1:].sum(axis=0)  # This cancels the sigmoid's mean of 1/2.
     return fresh

@@ -1,4 +1,4 @@
-"""Whose a score folder is: its registry and its inputs, known again after a copy or a move of the project."""
+"""Which registry and inputs a score folder belongs to, recognised also after the project is copied or moved."""
 
 import os
 from collections.abc import Iterator
@@ -59,11 +59,16 @@ def _possible_recipes(state: State, registry: Registry, job: Pipeline) -> Iterat
         yield digest(*version, *settings)
 
 
+def _root_depth(url: str) -> int:
+    """How many of the parts between slashes name the disk or the bucket: `s3:`, an empty one and the bucket."""
+    return 3 if "://" in url else 1
+
+
 def relative_path(url: str, out: Folder) -> str:
-    """The way from the score folder to a file, or nothing if they are not on one disk or in one bucket."""
+    """The path from the score folder to a file, or nothing if they are not on one disk or in one bucket."""
     home, path = out.shown().split("/"), url.split("/")
     shared = len(os.path.commonprefix([home, path]))  # noqa: RUF071
-    if shared < (3 if "://" in url else 1):
+    if shared < _root_depth(url):
         return ""
     return "/".join([".."] * (len(home) - shared) + path[shared:])
 
@@ -72,7 +77,7 @@ def beside(one: Input, out: Folder) -> str:
     """Where an input is if it was copied or moved together with the score folder."""
     path, steps = out.shown().split("/"), one.relative.split("/")
     up = steps.count("..")
-    if not one.relative or len(path) - up < (3 if "://" in out.url else 1):
+    if not one.relative or len(path) - up < _root_depth(out.url):
         return one.url
     return "/".join(path[: len(path) - up] + steps[up:])
 
@@ -93,7 +98,7 @@ def followed(known: list[Input], files: list[File], out: Folder) -> list[Input]:
         """Format 1 has no relative paths. A copy shows by the original score folder, beside the old inputs."""
         home, path = out.shown().split("/"), one.url.split("/")
         if path[-1] in names and home[0] == path[0]:
-            top = 3 if "://" in one.url else 1
+            top = _root_depth(one.url)
             for new, old in product(range(len(home) - 1, top - 1, -1), range(top, len(path))):
                 url = "/".join(home[:new] + path[old:])
                 if url in unclaimed and holds_scores("/".join(path[:old] + home[new:])):

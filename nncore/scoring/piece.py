@@ -23,15 +23,19 @@ from nncore.store.folder import Damaged, Folder
 if TYPE_CHECKING:
     from nncore.model import Model
 
+#: So many bad rows, drifted columns or failed files are shown, so that a message fits on a screen.
 EXAMPLES = 10
-#: Scores held at once. It bounds the memory of a model with thousands of classes.
+#: The most scores that are held at once, which bounds the memory of a model with thousands of classes.
 MAX_CELLS = 2**24
 #: Row groups times classes in one part, as its writer keeps about 1 kB for each until the part is closed.
 MAX_COLUMN_CHUNKS = 50_000
 
 
-class Task(NamedTuple):
+class Assignment(NamedTuple):
+    """One piece to score."""
+
     piece: Piece
+    #: The `source_file` of its rows.
     source: str
     #: The name of its staged files, less their endings.
     stem: str
@@ -41,11 +45,11 @@ class Task(NamedTuple):
 
 @dataclass
 class Receipt:
-    """What became of a piece. It is written last, so the files that it lists are whole."""
+    """The outcome of scoring a piece. It is written last, so the files that it lists are whole."""
 
     rows: int = 0
     parts: list[str] = field(default_factory=list)
-    #: The checksum of each part, as a power cut may tear one that is not yet published.
+    #: The checksum of each part, as a power cut may corrupt one that is not yet published.
     seals: list[str] = field(default_factory=list)
     schema: str = ""
     rejected: int = 0
@@ -64,7 +68,7 @@ class Scorer:
     settings: Score
     folder: Folder
     #: Whether it runs on another machine than the one that publishes, which cannot wait for its disk.
-    apart: bool
+    on_cluster: bool
 
     def __post_init__(self) -> None:
         names = self.blank().schema.names
@@ -88,11 +92,13 @@ class Scorer:
         names = Names(list(values))
         return {key: values[key] for spec in self._specs if (key := names.match(spec.name))}
 
-    def __call__(self, task: Task | File) -> Receipt | str | Failure | None:
+    def __call__(self, assignment: Assignment | File) -> Receipt | str | Failure | None:
         """Score a piece, or fingerprint a file: both go in one map, so neither waits for the other."""
-        if isinstance(task, File):
-            return fingerprint_of(task)
-        return (task.begun and self._earlier(task)) or attempt(task.piece.file, lambda: self._score(task))
+        if isinstance(assignment, File):
+            return fingerprint_of(assignment)
+        return (assignment.begun and self._earlier(assignment)) or attempt(
+            assignment.piece.file, lambda: self._score(assignment)
+        )
 
     def blank(self) -> pa.RecordBatch:
         """The output's columns, with no rows."""
@@ -102,9 +108,9 @@ class Scorer:
         empty = np.empty((0, len(target.names)), self.model.network.thetas[0].dtype)
         return self._output("", np.empty(0, np.int64), copied, prediction, empty, empty[:, :units])
 
-    def _earlier(self, task: Task) -> Receipt | None:
-        with suppress(Damaged, FileNotFoundError, KeyError, TypeError):  # A power cut may tear a receipt.
-            [stored] = self.folder.read_json([f"{task.stem}.receipt"])
+    def _earlier(self, assignment: Assignment) -> Receipt | None:
+        with suppress(Damaged, FileNotFoundError, KeyError, TypeError):  # A power cut may corrupt a receipt.
+            [stored] = self.folder.read_json([f"{assignment.stem}.receipt"])
             stored["drift_counts"] = DriftCounts.from_json(stored["drift_counts"])
             receipt = Receipt(**stored)
             present = all(map(self.folder.exists, receipt.parts + receipt.rejects))
@@ -113,16 +119,21 @@ class Scorer:
                 return receipt
         return None
 
-    def _score(self, task: Task) -> Receipt:
+    def _score(self, assignment: Assignment) -> Receipt:
         receipt = Receipt()
-        batches, most = self._good_rows(task, receipt), MAX_COLUMN_CHUNKS // len(self.model.target.names)
+        batches, most = (
+            self._good_rows(assignment, receipt),
+            MAX_COLUMN_CHUNKS // len(self.model.target.names),
+        )
         while True:
-            name = f"{task.stem}-{len(receipt.parts)}.part" if receipt.parts else f"{task.stem}.part"
-            with parts.PartWriter(self.folder, name, durable=self.apart) as writer:
+            name = (
+                f"{assignment.stem}-{len(receipt.parts)}.part" if receipt.parts else f"{assignment.stem}.part"
+            )
+            with parts.PartWriter(self.folder, name, durable=self.on_cluster) as writer:
                 for numbers, columns in islice(batches, max(1, most)):
                     scored = self.model.score(columns, raw=self.settings.raw)
                     outputs = scored.prediction, scored.probabilities, scored.raw
-                    writer.write(self._output(task.source, numbers, columns, *outputs))
+                    writer.write(self._output(assignment.source, numbers, columns, *outputs))
                     receipt.rows += len(numbers)
                     receipt.drift_counts += scored.drift_counts
             if writer.schema is None:
@@ -131,15 +142,15 @@ class Scorer:
             receipt.seals.append(self.folder.seal(name))
             receipt.schema = parts.pack(writer.schema)
         stored = vars(receipt) | {"drift_counts": receipt.drift_counts.to_json()}
-        self.folder.write_json(f"{task.stem}.receipt", stored, durable=False)
+        self.folder.write_json(f"{assignment.stem}.receipt", stored, durable=False)
         return receipt
 
-    def _good_rows(self, task: Task, receipt: Receipt) -> Iterator[tuple[Any, Columns]]:
+    def _good_rows(self, assignment: Assignment, receipt: Receipt) -> Iterator[tuple[Any, Columns]]:
         """The numbers and columns of the rows to score. Bad rows go to the piece's rejects."""
         step = max(1, MAX_CELLS // (len(self.model.target.names) * (1 + self.settings.raw)))
         with ExitStack() as stack:
             draft = None
-            for batch in task.piece.read(self._specs):
+            for batch in assignment.piece.read(self._specs):
                 numbers, columns = np.arange(batch.first_row, batch.first_row + batch.rows), batch.columns
                 if batch.bad:
                     if not self.settings.rejects:
@@ -147,7 +158,7 @@ class Scorer:
                     draft = draft or stack.enter_context(self.folder.draft())
                     with draft.open("a", encoding="ascii") as file:
                         file.writelines(
-                            json.dumps(line) + "\n" for line in self._rejects(task, batch, receipt)
+                            json.dumps(line) + "\n" for line in self._rejects(assignment, batch, receipt)
                         )
                     good = np.ones(batch.rows, bool)
                     good[[cell.row for cell in batch.bad]] = False
@@ -156,18 +167,15 @@ class Scorer:
                     columns = {spec: array.filter(from_numpy(good)) for spec, array in columns.items()}
                 for first in range(0, len(numbers), step):
                     rows = slice(first, first + step)
-                    some = (
-                        columns if len(numbers) <= step else {w: array[rows] for w, array in columns.items()}
-                    )
-                    yield numbers[rows], some
+                    yield numbers[rows], {spec: array[rows] for spec, array in columns.items()}
             if draft:
-                receipt.rejects = [f"{task.stem}.jsonl"]
+                receipt.rejects = [f"{assignment.stem}.jsonl"]
                 self.folder.place(draft, receipt.rejects[0])
 
-    def _rejects(self, task: Task, batch: Batch, receipt: Receipt) -> Iterator[dict[str, Any]]:
+    def _rejects(self, assignment: Assignment, batch: Batch, receipt: Receipt) -> Iterator[dict[str, Any]]:
         receipt.refusal = receipt.refusal or str(refusal(batch, batch.bad[0]))
         for cell in batch.bad:
-            line = {"file": task.source, **cell._asdict(), "row": batch.first_row + cell.row + 1}
+            line = {"file": assignment.source, **cell._asdict(), "row": batch.first_row + cell.row + 1}
             if self.model.id:
                 value = batch.columns[ColumnSpec(self.model.id, "raw")][cell.row].as_py()
                 line["id"] = None if value is None else str(value)

@@ -1,4 +1,4 @@
-"""Which inputs need scoring: the listed files, held against those that the output already has."""
+"""Which inputs need scoring: the listed files, compared with those that the output already has."""
 
 import glob
 import os
@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
-from functools import partial
 from typing import NamedTuple, TypeVar
 
 from nncore.arrays.engine import Engine
@@ -18,19 +17,20 @@ from nncore.store.folder import Folder, Unusable
 from nncore.store.scores import STATE, Input
 
 T = TypeVar("T")
+#: A part's name, to test whether an input's glob would match the scores.
 PART = "part-00000000.parquet"
 
 
 @dataclass(frozen=True)
 class Plan:
-    #: What the output has, by where each input is now.
+    #: The inputs that have been scored, by their present URLs.
     inputs: dict[str, Input]
     todo: list[File]
     #: A digest of the model and the settings to score them with.
     recipe: str
     #: The `source_file` of each file to score or newly renamed, by URL.
     sources: dict[str, str]
-    #: Those that had to be taken already, by URL.
+    #: The fingerprints that planning has already computed, by URL.
     fingerprints: dict[str, str]
 
 
@@ -112,16 +112,16 @@ def fingerprint_of(file: File) -> str | Failure | None:
 def plan(
     files: list[File], known: list[Input], out: Folder, recipe: str, rescore: bool, engine: Engine
 ) -> Plan:
-    """Sizes and stamps settle most files; content settles the rest."""
+    """Most files are recognised by their size and stamp. The others are compared by a fingerprint of their content."""
     known = followed(known, files, out)
     inputs = {one.url: one for one in known}
     unchanged = {file.url for file in files if _is_as_scored(file, inputs)}
     sizes = {one.size for one in known if one.url not in unchanged}
-    doubtful = [file for file in files if file.url not in unchanged and file.size in sizes]
-    found = zip(doubtful, engine.map(fingerprint_of, doubtful), strict=True)
+    suspects = [file for file in files if file.url not in unchanged and file.size in sizes]
+    found = zip(suspects, engine.map(fingerprint_of, suspects), strict=True)
     fingerprints = {file.url: value for file, value in found if isinstance(value, str)}
-    loose = [one for one in known if one.url not in unchanged]
-    origins = _origins(doubtful, fingerprints, loose, files, out)
+    unmatched = [one for one in known if one.url not in unchanged]
+    origins = _origins(suspects, fingerprints, unmatched, files, out)
 
     for one in origins.values():
         del inputs[one.url]
@@ -130,15 +130,15 @@ def plan(
         f.url: replace(inputs[f.url], relative=relative_path(f.url, out)) for f in files if f.url in inputs
     }
 
-    def stands(file: File) -> bool:
+    def is_current(file: File) -> bool:
         if not _is_as_scored(file, inputs):
             return False
         one = inputs[file.url]
         same_values = all(one.partitions.get(key, value) == value for key, value in file.partitions)
         return same_values and (one.recipe == recipe if rescore else bool(one.recipe))
 
-    todo = [file for file in files if not stands(file)]
-    moved = [file for file in doubtful if file.url in origins and origins[file.url].url != file.url]
+    todo = [file for file in files if not is_current(file)]
+    moved = [file for file in suspects if file.url in origins and origins[file.url].url != file.url]
     names = {file.url: file.name for file in moved + todo}
     taken = {one.source for url, one in inputs.items() if url not in names}
     sources = {url: url if name in taken else name for url, name in names.items()}
@@ -151,30 +151,30 @@ def _is_as_scored(file: File, inputs: dict[str, Input]) -> bool:
 
 
 def _origins(
-    doubtful: list[File], fingerprints: dict[str, str], loose: list[Input], files: list[File], out: Folder
+    suspects: list[File], fingerprints: dict[str, str], unmatched: list[Input], files: list[File], out: Folder
 ) -> dict[str, Input]:
     """The scored input whose content each file has, if that input was only touched, or has left its place."""
-    origins = {one.url: one for one in loose if fingerprints.get(one.url) == one.fingerprint}
+    origins = {one.url: one for one in unmatched if fingerprints.get(one.url) == one.fingerprint}
     by_content = defaultdict(list)
-    for one in loose:
+    for one in unmatched:
         if one.url not in origins:
             by_content[one.fingerprint].append(one)
     listed = {file.url for file in files}
-    for file in doubtful:
+    for file in suspects:
         if file.url in fingerprints and file.url not in origins:
-            twins = by_content[fingerprints[file.url]]
-            if twin := next((one for one in twins if one.url in listed or _has_left(one, file, out)), None):
-                twins.remove(twin)
-                origins[file.url] = twin
+            equals = by_content[fingerprints[file.url]]
+            if equal := next((one for one in equals if one.url in listed or _has_left(one, file, out)), None):
+                equals.remove(equal)
+                origins[file.url] = equal
     return origins
 
 
 def _has_left(one: Input, file: File, out: Folder) -> bool:
-    """Of an input that this run does not list. If it is still in its place, `file` is a second input.
+    """Whether an input that this run does not list was moved. If it is still in its place, `file` is a second input.
 
     In a copy of a project, the original still has the file at its URL, so its place in the copy counts too.
     """
-    return any(map(partial(_is_gone, one, file), dict.fromkeys([beside(one, out), one.url])))
+    return any(_is_gone(one, file, url) for url in dict.fromkeys([beside(one, out), one.url]))
 
 
 def _is_gone(one: Input, file: File, url: str) -> bool:

@@ -1,4 +1,4 @@
-"""Scoring, exactly once: find what is new, score it out of sight, check it, and publish it."""
+"""Scoring, exactly once: find what is new, score it into staged parts, check it, and publish it."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -27,7 +27,7 @@ from nncore.store.scores import REJECTS, SUPERSEDED, ScoreFolder, State
 
 @dataclass(frozen=True, eq=False)
 class Scoring:
-    """What the steps of a scoring share. The run holds the lock on the score folder throughout."""
+    """What the steps of a scoring flow share. The run holds the lock on the score folder throughout."""
 
     job: Pipeline
     run: Noting
@@ -79,6 +79,7 @@ def opened(job: Pipeline, run: Run) -> Iterator[Scoring]:
 
 @task
 def ingest(this: Scoring) -> Plan:
+    """Find which of the listed files are new or changed."""
     return plan(
         this.files, this.before.inputs, this.out.folder, this.recipe, this.job.score.rescore, this.engine
     )
@@ -101,7 +102,7 @@ def score(this: Scoring, work: Plan) -> Scored:
 
 @task
 def publish(this: Scoring, work: Plan, scored: Scored) -> dict[str, Any]:
-    """Put the staged parts in sight. If some files are bad, `Unfinished` names them once the others are published."""
+    """Make the staged parts visible. If some files are bad, `Unfinished` names them once the others are published."""
     (staged, drifted), run, files, folder = scored, this.run, this.files, this.out.folder
     lost, settled = _lost(this.damaged, this.stored, work, run), staged.inputs.keys() | staged.failures.keys()
     if unfinished := [file.name for file in work.todo if file.url not in settled]:
@@ -149,7 +150,7 @@ def publish(this: Scoring, work: Plan, scored: Scored) -> dict[str, Any]:
 
 
 def _lost(damaged: list[str], stored: State, work: Plan, run: Run) -> list[str]:
-    """Tell of the damaged parts. Returns a message for each input whose scores cannot be made again."""
+    """Warn of the damaged parts. Returns a message for each input whose scores cannot be made again."""
     if not damaged:
         return []
     run.warn(f"Damaged parts were moved to {SUPERSEDED}: {listing(damaged)}. Their inputs are scored again.")

@@ -1,14 +1,14 @@
-"""Scoring the planned files in parallel, into parts that wait out of sight."""
+"""Scoring the planned files in parallel, into staged parts: files that readers cannot see until they are published."""
 
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 from nncore.arrays.engine import Engine
 from nncore.features.drift_counts import DriftCounts
 from nncore.run import Run
 from nncore.scoring.owner import relative_path
-from nncore.scoring.piece import Receipt, Scorer, Task
+from nncore.scoring.piece import Assignment, Receipt, Scorer
 from nncore.scoring.plan import Failure, Plan, attempt, is_steady
 from nncore.sources import File, Piece, pieces
 from nncore.spec import Reading
@@ -18,7 +18,7 @@ from nncore.store.scores import STAGED, Input, ScoreFolder
 
 @dataclass(frozen=True)
 class Staged:
-    """The files that were scored whole."""
+    """The input files that were scored completely, and those that failed."""
 
     inputs: dict[str, Input] = field(default_factory=dict)
     receipts: list[Receipt] = field(default_factory=list)
@@ -31,6 +31,11 @@ class Staged:
     @property
     def rejected(self) -> int:
         return sum(receipt.rejected for receipt in self.receipts)
+
+    @cached_property
+    def schemas(self) -> dict[str, str]:
+        """The packed schema of each staged part."""
+        return {name: receipt.schema for receipt in self.receipts for name in receipt.parts}
 
     def without(self, failures: dict[str, str]) -> "Staged":
         """The same, with these inputs counted among the bad files."""
@@ -47,7 +52,7 @@ def stage(plan: Plan, scorer: Scorer, reading: Reading, out: ScoreFolder, engine
     """Score every piece that an earlier run has not. A file that is bad or changes is left for the next."""
     out.folder.require_move()
     out.mark(complete=False)
-    waiting, stems, tasks, failures = out.staged(), {}, {}, {}
+    waiting, stems, assigned, failures = out.staged(), {}, {}, {}
     for file, found in zip(plan.todo, engine.map(partial(_pieces, reading), plan.todo), strict=True):
         if isinstance(found, Failure):
             failures[file.url] = found.message
@@ -56,35 +61,37 @@ def stage(plan: Plan, scorer: Scorer, reading: Reading, out: ScoreFolder, engine
             key = digest(file.url, file.size, file.stamp, source, plan.recipe, len(found))
             stems[file] = f"{STAGED}/{key}"
             named = [(piece, f"{stems[file]}-{piece.index}") for piece in found]
-            tasks[file] = [Task(piece, source, stem, f"{stem}.receipt" in waiting) for piece, stem in named]
+            assigned[file] = [
+                Assignment(piece, source, stem, f"{stem}.receipt" in waiting) for piece, stem in named
+            ]
     out.discard_staged(but=list(stems.values()))
 
-    items: list[Task | File] = [file for file in tasks if file.url not in plan.fingerprints]
-    items += [task for some in tasks.values() for task in some]
+    items: list[Assignment | File] = [file for file in assigned if file.url not in plan.fingerprints]
+    items += [assignment for some in assigned.values() for assignment in some]
     fingerprints: dict[str, str | Failure | None] = {**plan.fingerprints}
     receipts: dict[str, Receipt | Failure | None] = {}
-    drift_counts, rows, total = DriftCounts(), 0, sum(map(len, tasks.values()))
+    drift_counts, rows, total = DriftCounts(), 0, sum(map(len, assigned.values()))
 
-    def done(item: Task | File, result: Any) -> None:
+    def done(item: Assignment | File, result: Any) -> None:
         nonlocal drift_counts, rows
         if isinstance(item, File):
             fingerprints[item.url] = result
             return
         receipts[item.stem] = result
-        if isinstance(result, Receipt):  # A tally for each piece would grow with the input.
-            drift_counts, rows, result.drift_counts = (
-                drift_counts + result.drift_counts,
-                rows + result.rows,
-                DriftCounts(),
-            )
+        if isinstance(
+            result, Receipt
+        ):  # Counts kept for each piece would take memory in step with the input.
+            drift_counts += result.drift_counts
+            rows += result.rows
+            result.drift_counts = DriftCounts()
         run.progress("Scoring", len(receipts), total, f"{rows:,} rows")
 
     engine.map(scorer, items, done)
 
-    steady = dict(zip(tasks, engine.map(is_steady, list(tasks)), strict=True))
+    steady = dict(zip(assigned, engine.map(is_steady, list(assigned)), strict=True))
     whole: dict[File, list[Receipt]] = {}
-    for file in filter(steady.get, tasks):
-        results = [fingerprints[file.url], *(receipts[task.stem] for task in tasks[file])]
+    for file in filter(steady.get, assigned):
+        results = [fingerprints[file.url], *(receipts[assignment.stem] for assignment in assigned[file])]
         if failure := next((result for result in results if isinstance(result, Failure)), None):
             failures[file.url] = failure.message
         elif None not in results:
@@ -113,17 +120,17 @@ def stage(plan: Plan, scorer: Scorer, reading: Reading, out: ScoreFolder, engine
     if sum(receipt.rows for receipt in staged.receipts) == rows:
         return staged
     # Rows that will not be published must not count as drift.
-    stored = (out.folder.read_json([f"{task.stem}.receipt"])[0] for file in good for task in tasks[file])
-    return replace(
-        staged,
-        drift_counts=sum(
-            (DriftCounts.from_json(receipt["drift_counts"]) for receipt in stored), DriftCounts()
-        ),
+    stored = (
+        out.folder.read_json([f"{assignment.stem}.receipt"])[0]
+        for file in good
+        for assignment in assigned[file]
     )
+    counts = (DriftCounts.from_json(receipt["drift_counts"]) for receipt in stored)
+    return replace(staged, drift_counts=sum(counts, DriftCounts()))
 
 
 def _too_many_rejects(whole: dict[File, list[Receipt]], allowed: float) -> dict[str, str]:
-    """If the run as a whole has more bad rows than are allowed: the files that have too, with the figures."""
+    """A message for each file with too many bad rows, but only if the run as a whole has too many."""
     if _rejected_share([receipt for own in whole.values() for receipt in own]) <= allowed:
         return {}
     return {

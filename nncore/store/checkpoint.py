@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from nncore.store.folder import Folder
 
 Arrays = dict[str, NDArray[Any]]
+#: The member that holds everything but the arrays, as JSON.
 STATE = "_state"
 
 
@@ -29,7 +30,7 @@ class Checkpoint:
         with self.folder.draft() as path:
             with path.open("wb") as file:
                 np.savez(file, **members)  # type: ignore[arg-type]
-            # A file torn by a power cut fails its CRC, which only costs the steps that it held.
+            # A file corrupted by a power cut fails its CRC, which only costs the steps that it held.
             self.folder.place(path, self.name, durable=False)
 
     def load(self) -> tuple[Arrays, dict[str, Any]] | None:

@@ -20,9 +20,12 @@ from xxhash import xxh3_128
 
 from nncore.errors import UserError, printable
 
+#: The error numbers of a full disk, and of a place that may not be written to.
 FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 UNWRITABLE = (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR)
 DAY = 86_400
+#: A draft of another machine's process counts as abandoned at this age. No single file takes so long to write.
+DRAFT_SECONDS = DAY
 
 
 class Unusable(UserError):
@@ -73,7 +76,7 @@ def this_process() -> str:
 
 
 def has_ended(process: str) -> bool:
-    """Whether a process is known to be dead. Of another machine's, nothing is known."""
+    """Whether a process is known to be dead. One on another machine never is."""
     import psutil
 
     machine, _, pid = process.partition("-")
@@ -143,7 +146,7 @@ class Folder:
 
     @contextmanager
     def draft(self) -> Iterator[Path]:
-        """A local path, out of sight, to write and then `place`. It is removed afterwards."""
+        """A local path that readers do not see, to write and then `place`. It is removed afterwards."""
         drafts = self._drafts()
         path = drafts / f"{this_process()}.{uuid.uuid4().hex}"
         with self.explained():
@@ -183,7 +186,7 @@ class Folder:
         """Refuse a place where `move` cannot work. Every local file system can rename."""
 
     def seal(self, name: str) -> str:
-        """Start to write a file out, without waiting. Its checksum will tell whether a power cut came first."""
+        """Start to flush a file to disk, without waiting. Returns its checksum, which reveals a later power cut."""
         with Path(self.url, name).open("rb") as file:
             checksum = hashlib.file_digest(file, xxh3_128)
             if hasattr(os, "posix_fadvise"):
@@ -209,12 +212,12 @@ class Folder:
         """Remove the drafts of processes that were killed."""
         for path in self._drafts().glob("*-*.*"):
             with suppress(FileNotFoundError):
-                if has_ended(path.stem) or time.time() - path.stat().st_mtime > DAY:
+                if has_ended(path.stem) or time.time() - path.stat().st_mtime > DRAFT_SECONDS:
                     path.unlink()
 
     @contextmanager
     def explained(self) -> Iterator[None]:
-        """Turn a failure that a retry cannot mend into a message."""
+        """Turn a failure that a retry cannot fix into a message."""
         try:
             yield
         except Exception as error:

@@ -11,7 +11,9 @@ from nncore.store.folder import Folder, has_ended, parsed, this_process
 from nncore.store.remote import RemoteFolder
 
 LOCK = "_thetapipe/lock"
-LEASE_SECONDS = 60.0
+#: A lease outlasts a slow request, yet a lost machine's lock is soon free. It is renewed so many times meanwhile.
+LEASE_SECONDS, RENEWALS = 60.0, 6
+#: A waiter lists the lock's files this often.
 POLL_SECONDS = 0.25
 
 
@@ -28,7 +30,7 @@ def locked(folder: Folder, waiting: Callable[[], None]) -> Iterator[Callable[[],
     with folder.explained():
         path.parent.mkdir(parents=True, exist_ok=True)
         file = path.open("ab")
-    with file:  # The kernel lets go when the file is closed, or when the process dies.
+    with file:  # The kernel releases the lock when the file is closed, or when the process dies.
         try:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
@@ -40,7 +42,7 @@ def locked(folder: Folder, waiting: Callable[[], None]) -> Iterator[Callable[[],
 class _Lease:
     """Numbered files, of which the highest names the holder.
 
-    Taking, renewing and releasing each create the next number, so only one of two rivals succeeds. A waiter
+    Taking, renewing and releasing each create the next number, so only one of two competing processes succeeds. A waiter
     takes over from a dead process, or when it has seen one number stand for a whole lease: no two clocks
     are compared.
     """
@@ -59,7 +61,7 @@ class _Lease:
         finally:
             stop.set()
             heartbeat.join()
-            with suppress(Exception):  # Unreleased, it runs out.
+            with suppress(Exception):  # A lease that cannot be released expires.
                 self._advance(holder="")
 
     def _take(self, waiting: Callable[[], None]) -> None:
@@ -79,12 +81,12 @@ class _Lease:
             time.sleep(POLL_SECONDS)
 
     def _holder(self, number: int) -> str:
-        """A damaged lease counts as another machine's, so it runs out."""
+        """A damaged lease counts as another machine's, so it expires."""
         lease = parsed(self.folder.read([f"{LOCK}/{number}"])[0], holder=str)
         return str(lease["holder"]) if lease else "unknown"
 
     def _renew(self, stop: threading.Event) -> None:
-        while not stop.wait(LEASE_SECONDS / 6):
+        while not stop.wait(LEASE_SECONDS / RENEWALS):
             with suppress(Exception):  # `_confirm` notices if it keeps failing.
                 self._advance(this_process())
 
@@ -102,7 +104,7 @@ class _Lease:
             return False
         self.number = number  # Even if the listing fails, the next renewal must go on from this file.
         *older, latest = self._numbers()
-        if latest != number:  # The name was free only because a later holder had tidied it away.
+        if latest != number:  # The name was free only because a later holder had deleted that file.
             return False
         self.renewed = began
         self.folder.delete([f"{LOCK}/{old}" for old in older])

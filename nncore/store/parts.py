@@ -14,6 +14,8 @@ from nncore.features.buffers import from_numpy, strings
 from nncore.store.folder import Folder
 
 SOURCE_FILE, MODEL_VERSION = "source_file", "model_version"
+#: The Parquet writer does its bookkeeping once for so many values, in place of its default of 1,024.
+WRITE_BATCH_ROWS = 16_384
 
 
 def pack(schema: pa.Schema) -> str:
@@ -50,7 +52,7 @@ def plain(schema: pa.Schema) -> pa.Schema:
 
 
 class PartWriter(AbstractContextManager["PartWriter"]):
-    """Batches of one schema to one file, which appears when the block ends well. No batch, no file."""
+    """Batches of one schema to one file, which appears if the block ends without an error and wrote a batch."""
 
     def __init__(self, folder: Folder, name: str, *, durable: bool = True) -> None:
         self._folder, self._name, self._durable, self._open = folder, name, durable, ExitStack()
@@ -87,7 +89,7 @@ def _options(schema: pa.Schema) -> dict[str, Any]:
         "column_encoding": dict.fromkeys(integers, "DELTA_BINARY_PACKED"),
         "compression": dict.fromkeys(paths - integers - floats, "snappy"),
         "write_statistics": False,
-        "write_batch_size": 16_384,
+        "write_batch_size": WRITE_BATCH_ROWS,
         "store_schema": False,
     }
 
@@ -100,9 +102,10 @@ def union(schemas: Sequence[pa.Schema]) -> pa.Schema:
         found = [schema.field(name) for schema in schemas if name in schema.names]
         nullable = len(found) < len(schemas) or any(field.nullable for field in found)
         try:
-            kind = pa.unify_schemas([pa.schema([field]) for field in found], promote_options="permissive")[
-                0
-            ].type
+            (widest,) = pa.unify_schemas(
+                [pa.schema([field]) for field in found], promote_options="permissive"
+            )
+            kind = widest.type
         except pa.ArrowException:
             kind = pa.string()
         fields.append(pa.field(name, kind, nullable))
@@ -110,7 +113,7 @@ def union(schemas: Sequence[pa.Schema]) -> pa.Schema:
 
 
 class Unfit(Exception):
-    """A column has a value that the wider type would change, as a float does a 19-digit integer."""
+    """The column that it names has a value that the wider type would change, as a float does a 19-digit integer."""
 
 
 def rewrite(folder: Folder, name: str, target: str, schema: pa.Schema, source: str) -> None:

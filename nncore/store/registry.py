@@ -18,10 +18,12 @@ if TYPE_CHECKING:
     from nncore.store.checkpoint import Checkpoint
 
 Json = dict[str, Any]
+#: Pruning removes a checkpoint of this age. A training that nobody resumed in a week has been abandoned.
+CHECKPOINT_SECONDS = 7 * DAY
 
 
 class Conflict(RuntimeError):
-    """The champion changed while a challenger was being judged against it."""
+    """The champion changed while a challenger was being compared with it."""
 
 
 def _theta(version: int) -> str:
@@ -146,7 +148,7 @@ class Registry:
         """Undo the last promotion that still stands, and return the new champion."""
 
         def decide(log: list[Json]) -> Json:
-            *earlier, champion = _succession(log)
+            *earlier, champion = _rollback_stack(log)
             if not earlier:
                 raise UserError(
                     f"{self.url} has no champion before version {champion} to roll back to. "
@@ -174,22 +176,22 @@ class Registry:
 
         # It goes through the log, so that a promotion at the same moment comes wholly before or after it.
         def decide(log: list[Json]) -> Json | None:
-            removed = sorted(old - set(_succession(log)[-2:]) - _pruned(log))
+            removed = sorted(old - set(_rollback_stack(log)[-2:]) - _pruned(log))
             return {"action": "prune", "version": log[-1]["version"], "removed": removed} if removed else None
 
         removed = sorted(_pruned(self._append(decide)).intersection(versions))
-        # The summary stays behind, and holds the number.
+        # The summary stays, so that the version's number is never used again.
         for version in sorted(set(removed).difference(self._written(removed))):
             self.folder.write_json(_summary(version), self.summary(version))
         self.folder.delete([_theta(version) for version in removed])
         checkpoints = [f"checkpoints/{name}" for name in self.folder.names("checkpoints")]
         with suppress(FileNotFoundError):
-            self.folder.delete([name for name in checkpoints if self.folder.age(name) > 7 * DAY])
+            self.folder.delete([name for name in checkpoints if self.folder.age(name) > CHECKPOINT_SECONDS])
         self.folder.sweep()
         return removed
 
     def note_evaluation(self, version: int, metrics: Json) -> None:
-        """Add to the track of versions on labels that arrived later."""
+        """Record a version's metrics on labels that arrived after it was trained."""
         entry = metrics | {"time": now(), "version": version}
         self.folder.write_json(f"evaluations/{digest(entry)}.json", entry)
 
@@ -275,7 +277,7 @@ def _pruned(log: list[Json]) -> set[int]:
     return {version for entry in log for version in entry.get("removed", [])}
 
 
-def _succession(log: list[Json]) -> list[int]:
+def _rollback_stack(log: list[Json]) -> list[int]:
     """The champions that rollbacks would go back through, the present one last."""
     line: list[int] = []
     for entry in log:

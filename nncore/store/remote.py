@@ -4,7 +4,8 @@ import os
 import tempfile
 import time
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -14,6 +15,8 @@ from nncore.store.folder import Folder, Unusable
 
 #: Seconds to wait before each further attempt at a conditional write.
 CREATE_DELAYS = (0.1, 0.4, 1.6, 6.4)
+#: Small requests spend their time on the network's latency, so this many are made at once.
+PARALLEL_REQUESTS = 16
 
 
 class RemoteFolder(Folder):
@@ -27,19 +30,15 @@ class RemoteFolder(Folder):
             fs, root = fsspec.url_to_fs(self.url)
         except (ImportError, ValueError) as error:
             raise Unusable(f"Cannot open {self.shown()}: {error}. For S3, install thetapipe[s3].") from error
-        fs.invalidate_cache()  # Others write here too.
+        fs.invalidate_cache()  # Other processes write here too, so a cached listing may be stale.
         return fs, root
 
     @property
     def _fs(self) -> Any:
         return self._located()[0]
 
-    def _paths(self, names: Sequence[str]) -> list[str]:
-        root = self._located()[1]
-        return [f"{root}/{name}".rstrip("/") for name in names]
-
     def _path(self, name: str) -> str:
-        return self._paths([name])[0]
+        return f"{self._located()[1]}/{name}".rstrip("/")
 
     def shown(self, name: str = "") -> str:
         return f"{without_credentials(self.url)}/{name}".rstrip("/")
@@ -71,7 +70,7 @@ class RemoteFolder(Folder):
         return file
 
     def read(self, names: Sequence[str]) -> list[bytes]:
-        return self._each(self._fs.cat_file, [(path,) for path in self._paths(names)])
+        return self._each(self._fs.cat_file, map(self._path, names))
 
     def place(self, draft: Path, name: str, *, create: bool = False, durable: bool = True) -> None:
         # While another conditional write to the name is under way, S3 answers 409 and asks for a retry.
@@ -109,7 +108,7 @@ class RemoteFolder(Folder):
 
     @contextmanager
     def _trial(self) -> Iterator[str]:
-        """The name for a file that tries the store out. It is removed afterwards."""
+        """The name for a file that tests what the store can do. It is removed afterwards."""
         name = f"_thetapipe/trial-{uuid.uuid4().hex}"
         try:
             yield name
@@ -129,7 +128,9 @@ class RemoteFolder(Folder):
         """An upload lasts once it is acknowledged."""
 
     def move(self, moves: Sequence[tuple[str, str]]) -> None:
-        self._each(self._fs.cp_file, [self._paths(move) for move in moves])
+        # Given lists, `copy` takes the paths as they are and not as globs.
+        fs, paths = self._fs, [([self._path(name)], [self._path(target)]) for name, target in moves]
+        self._each(lambda pair: fs.copy(*pair), paths)
         self.delete([name for name, _ in moves])
 
     def delete(self, names: Sequence[str]) -> None:
@@ -139,14 +140,12 @@ class RemoteFolder(Folder):
             with suppress(FileNotFoundError):
                 fs.rm_file(path)
 
-        self._each(remove, [(path,) for path in self._paths(names)])
+        self._each(remove, map(self._path, names))
 
-    def _each(self, request: Callable[..., Any], arguments: Sequence[Sequence[str]]) -> list[Any]:
+    def _each(self, request: Callable[[Any], Any], arguments: Iterable[Any]) -> list[Any]:
         """Make many small requests side by side."""
-        from concurrent.futures import ThreadPoolExecutor
-
-        with self.explained(), ThreadPoolExecutor(16) as pool:
-            return list(pool.map(lambda given: request(*given), arguments))
+        with self.explained(), ThreadPoolExecutor(PARALLEL_REQUESTS) as pool:
+            return list(pool.map(request, list(arguments)))
 
     def _drafts(self) -> Path:
         drafts = Path(tempfile.gettempdir(), f"thetapipe-drafts-{os.getuid()}")

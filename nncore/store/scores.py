@@ -1,6 +1,6 @@
 """The score folder: parts that anyone may read at any moment, and a state that says which they should be.
 
-Parts are first written out of sight. Replacing the state is the commit. The visible files are then made
+Parts are first staged, where readers do not look. Replacing the state is the commit. The visible files are then made
 to match it, old ones out before new ones in. A run that finds this unfinished finishes it.
 """
 
@@ -21,7 +21,10 @@ HOME, REJECTS, SUCCESS = "_thetapipe", "_rejects", "_SUCCESS"
 STATE, RUNS, HELD = f"{HOME}/state.json", f"{HOME}/runs.json", f"{HOME}/held.json"
 STAGED, SUPERSEDED = f"{HOME}/staged", f"{HOME}/superseded"
 PART = re.compile(r"part-\d{8,}\.parquet")
+#: A retry comes soon after its first attempt, so only the versions of so many recent runs are remembered.
 RUNS_REMEMBERED = 1000
+#: The lock is confirmed again after so many moves, which take a small part of a lease.
+MOVES_PER_CONFIRMATION = 32
 
 
 @dataclass(frozen=True)
@@ -53,12 +56,12 @@ class State:
     blank: list[str] = field(default_factory=list)
     #: Files are numbered, and a name is never used twice.
     numbered: int = 0
-    #: For the last commit: where each new file waits, and the parts whose rows live on in one of them.
+    #: For the last commit: the staged name of each new file, and the old parts that were copied into one of them.
     arriving: dict[str, str] = field(default_factory=dict)
     rewritten: list[str] = field(default_factory=list)
-    #: Whose scores these are: the checksums of the registry's first version and of the one used last.
+    #: Which registry made the scores: the checksums of the registry's first version and of the one used last.
     registry: dict[int, str] = field(default_factory=dict)
-    #: The bytes of each part, by which one that was emptied or cut short is told.
+    #: The bytes of each part, which reveal one that was emptied or cut short.
     sizes: dict[str, int] = field(default_factory=dict)
 
     @property
@@ -77,7 +80,7 @@ class ScoreFolder:
     confirm_lock: Callable[[], None]
 
     def set_aside_damaged(self, state: State) -> list[str]:
-        """Move the parts that are no longer as they were published out of readers' sight, and name them."""
+        """Move the parts that are no longer as they were published where readers do not look, and name them."""
         from nncore.store.parts import is_whole
 
         sizes = self.folder.sizes()
@@ -147,11 +150,11 @@ class ScoreFolder:
         return {f"{STAGED}/{name}" for name in self.folder.names(STAGED)}
 
     def discard_staged(self, *, but: Sequence[str] = ()) -> None:
-        """Remove the files that wait, but for those whose names begin with `<one of these>-`."""
+        """Remove the staged files, except those whose names begin with `<one of these>-`."""
         self.confirm_lock()
         spared = set(but)
-        unwanted = [name for name in self.staged() if name.partition("-")[0] not in spared]
-        self.folder.delete(unwanted if spared or not unwanted else [HELD, *unwanted])
+        obsolete = [name for name in self.staged() if name.partition("-")[0] not in spared]
+        self.folder.delete(obsolete if spared or not obsolete else [HELD, *obsolete])
 
     def mark(self, *, complete: bool) -> None:
         self.confirm_lock()
@@ -166,7 +169,7 @@ class ScoreFolder:
             self.folder.sync("")
 
     def commit(self, state: State) -> None:
-        """Publish a state. Each staged file that it lists gets a number and a place in sight."""
+        """Publish a state. Each staged file that it lists gets a number and a visible name."""
         staged = [name for name in state.files if name.startswith(STAGED)]
         sizes = self.folder.sizes() | {f"{STAGED}/{name}": n for name, n in self.folder.sizes(STAGED).items()}
         if not sizes.keys() >= set(staged):
@@ -199,7 +202,7 @@ class ScoreFolder:
         self._settle(state)
 
     def _settle(self, state: State) -> set[str]:
-        """Make the files in sight those of the state. Returns the ones that somebody has deleted."""
+        """Make the visible files those of the state. Returns the ones that somebody has deleted."""
         visible = {*filter(PART.fullmatch, self.folder.names())}
         visible |= {f"{REJECTS}/{name}" for name in self.folder.names(REJECTS) if name.startswith("part-")}
         stale, absent = visible.difference(state.files), set(state.files) - visible
@@ -215,13 +218,13 @@ class ScoreFolder:
         return absent.difference(arriving)
 
     def _supersede(self, names: list[str]) -> None:
-        # Not *.parquet: a recursive glob looks into every folder.
+        # They lose the ending .parquet, because a reader's recursive glob looks into every folder.
         self._move([(name, f"{SUPERSEDED}/{name.rpartition('/')[2]}.old") for name in names])
 
     def _move(self, moves: list[tuple[str, str]]) -> None:
-        for first in range(0, len(moves), 32):
+        for first in range(0, len(moves), MOVES_PER_CONFIRMATION):
             self.confirm_lock()
-            self.folder.move(moves[first : first + 32])
+            self.folder.move(moves[first : first + MOVES_PER_CONFIRMATION])
         if moves:
             self.folder.sync("", REJECTS)
 

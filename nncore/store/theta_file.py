@@ -18,6 +18,7 @@ from nncore.features.buffers import from_numpy, to_numpy
 from nncore.store.folder import Folder, check_format
 
 FORMAT = 1
+#: A row group holds about so many entries of Θ, which bounds the copy that writing or reading one makes.
 GROUP_ENTRIES = 2**21
 
 

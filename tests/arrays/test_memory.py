@@ -31,9 +31,9 @@ from nncore.errors import UserError
 from nncore.spec import Pipeline
 from nncore.run import Run
 from nncore.arrays.machine import keep_freed_memory
-from thetapipe.jobs import STAGES
+from thetapipe.jobs import FLOWS
 keep_freed_memory()
-stage = STAGES[sys.argv[1]]
+stage = FLOWS[sys.argv[1]]
 try:
     outcome = stage(Pipeline(**json.loads(sys.argv[2])), Run())["rows"]
 except UserError as error:
@@ -113,9 +113,12 @@ def test_a_network_that_cannot_fit_is_refused(tmp_path, classes, hidden):
 def test_larger_needs_get_fewer_threads_and_leave_less_for_chunks():
     engine = Engine(1000 * 10**6)
     engine.reserve(Need(100 * 10**6, 200 * 10**6), "It", "")
-    assert (engine.threads, engine.room.free) == (1, 100 * 10**6)
+    assert (engine.threads, engine.chunk_budget.free) == (1, 100 * 10**6)
     engine.reserve(Need(), "It", "")
-    assert (engine.threads, engine.room.free) == ((fresh := Engine(engine.budget)).threads, fresh.room.free)
+    assert (engine.threads, engine.chunk_budget.free) == (
+        (fresh := Engine(engine.budget)).threads,
+        fresh.chunk_budget.free,
+    )
 
 
 def batches(path, name):

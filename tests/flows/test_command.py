@@ -83,14 +83,14 @@ def test_a_fault_in_the_code_is_one_message_and_no_library_warns(cli, monkeypatc
         np.log(np.zeros(1))
         return None + 1
 
-    monkeypatch.setitem(jobs.STAGES, "train", faulty)
+    monkeypatch.setitem(jobs.FLOWS, "train", faulty)
     done = cli(TRAIN)
     assert (done.status, done.err.count("\n"), len(recwarn)) == (1, 1, 0)
     assert "TypeError" in done.err
 
 
 def test_options_become_settings(cli, monkeypatch):
-    monkeypatch.setitem(jobs.STAGES, "train", lambda job, run: job.model_dump() | {"cost": float("nan")})
+    monkeypatch.setitem(jobs.FLOWS, "train", lambda job, run: job.model_dump() | {"cost": float("nan")})
     job = cli(
         "train a.csv b.csv --model m --json --label 010 --hidden 256,64 --hidden 0 --lambda 1 --no-scaling"
         " --roles a=b=text --class-weight yes=3 --threshold f1 --min-auc 0.7 --header no --memory 1GB"
@@ -227,13 +227,14 @@ def test_slow_libraries_are_not_loaded_without_need(tmp_path, customers, line, a
     assert "cyclopts" in loaded and not loaded & absent
 
 
-def test_cached_loops_load_without_the_compiler(tmp_path, customers):
+def test_a_second_command_compiles_nothing(tmp_path, customers, monkeypatch):
     customers(tmp_path / "rows.csv")
+    monkeypatch.setenv("NUMBA_DEBUG_CACHE", "1")
     for _ in range(2):
-        command = [sys.executable, "-X", "importtime", "-m", "thetapipe", *TRAIN.split()]
-        log = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True).stderr
+        command = [sys.executable, "-m", "thetapipe", *TRAIN.split()]
+        log = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True).stdout
         shutil.rmtree(tmp_path / "m")
-    assert "numba.core.caching" in log and "scipy.linalg" not in log
+    assert "data loaded" in log and "data saved" not in log
 
 
 @pytest.mark.parametrize(
@@ -264,7 +265,7 @@ def test_a_signal_stops_an_endless_training(tmp_path, customers, sign):
     customers(tmp_path / "rows.csv")
     # The hook only reports that the optimizer is at work.
     code = (
-        "from thetapipe import cli, terminal\n"
+        "from thetapipe.command import cli, terminal\n"
         "terminal.TerminalRun.progress = lambda self, name, done, total, detail='':"
         " total > 1e6 and print(flush=True)\ncli.main()"
     )

@@ -1,17 +1,19 @@
 """The flows, called from the command and from Python while a Prefect API is configured."""
 
 import functools
+import gc
 import http.server
 import json
 import sys
 import threading
+import weakref
 
 import pytest
 
 import thetapipe
 from nncore.errors import UserError
 from nncore.spec import Pipeline
-from thetapipe import jobs
+from thetapipe import flows, jobs
 
 
 @pytest.fixture
@@ -49,9 +51,75 @@ def test_after_a_rejection_the_champion_scores_and_the_run_says_so(served, job, 
 
     def tasks():
         names = {task["name"].split()[0] for task in served.of(run, "task_runs")}
-        return {"train", "ingest", "optimize", "score", "evaluate"} <= names
+        return {"ingest", "optimize", "promote", "score", "evaluate"} <= names
 
     served.until(tasks, "the named tasks")
+
+
+def edges(served, run, last):
+    """The edges that the UI draws at the top level of a run, as pairs of task names, once `last` has ended."""
+
+    def graph():
+        nodes = dict(served.api.get(f"/flow_runs/{run}/graph-v2").raise_for_status().json()["nodes"])
+        return any(n["label"] == last and n["state_type"] == "COMPLETED" for n in nodes.values()) and nodes
+
+    nodes = served.until(graph, "the graph")
+    assert all(node["kind"] == "task-run" and not node["encapsulating"] for node in nodes.values())
+    return {(nodes[p["id"]]["label"], node["label"]) for node in nodes.values() for p in node["parents"]}
+
+
+def test_a_training_is_drawn_as_a_chain_of_tasks(served, job):
+    thetapipe.train(job)
+    assert edges(served, served.named(job.name)[0]["id"], "promote") - {("optimize", "optimize")} == {
+        ("ingest", "encode"),
+        ("encode", "one hot targets"),
+        ("one hot targets", "initialise"),
+        ("initialise", "optimize"),
+        ("optimize", "evaluate cost"),
+        ("one hot targets", "evaluate cost"),
+        ("evaluate cost", "gate"),
+        ("evaluate cost", "save version"),
+        ("gate", "save version"),
+        ("save version", "promote"),
+    }
+
+
+def test_in_a_pipeline_scoring_is_drawn_after_training(served, job):
+    thetapipe.pipeline(job)
+    drawn = edges(served, served.named(job.name)[0]["id"], "publish")
+    assert {("promote", "ingest"), ("ingest", "score"), ("score", "publish")} <= drawn
+
+
+def test_prefect_neither_walks_nor_keeps_what_tasks_pass_on(job, monkeypatch):
+    class Rows(list):
+        def __iter__(self):
+            pytest.fail("the rows were walked")
+
+    def flow(job, run):
+        rows = run.perform("make", Rows, [])
+        assert run.perform("pass on", lambda given: given, [rows]) is rows
+        held = weakref.ref(rows)
+        del rows
+        gc.collect()
+        return {"skipped": "kept" if held() is not None else "freed"}
+
+    monkeypatch.setitem(jobs.FLOWS, "train", flow)
+    assert thetapipe.train(job) == {"skipped": "freed"}
+
+
+def test_a_fault_inside_a_task_is_retried_without_a_second_version(job, monkeypatch):
+    from nncore.store.registry import Registry
+    from thetapipe.serving import tasks
+
+    def hang_up(*_, **__):
+        monkeypatch.setattr(Registry, "promote", promote)
+        raise ConnectionResetError("the store hung up")
+
+    promote = Registry.promote
+    monkeypatch.setattr(tasks, "RETRY_DELAYS", [0.1])
+    monkeypatch.setattr(Registry, "promote", hang_up)
+    assert thetapipe.train(job)["promoted"]
+    assert Registry.promote is promote and Registry(job.model).versions() == [1]
 
 
 def test_a_passing_fault_is_retried_and_a_mistake_is_not(served, job, monkeypatch):
@@ -64,9 +132,9 @@ def test_a_passing_fault_is_retried_and_a_mistake_is_not(served, job, monkeypatc
         attempts.append(run.id)
         if len(attempts) == 1:
             raise ConnectionResetError("the store hung up")
-        return jobs.train(job, run)
+        return flows.training(job, run)
 
-    monkeypatch.setitem(jobs.STAGES, "train", flaky)
+    monkeypatch.setitem(jobs.FLOWS, "train", flaky)
     assert thetapipe.train(job)["version"] == 1
     with pytest.raises(UserError, match="Did you mean 'churn'"):
         thetapipe.train(job.model_copy(update={"train": job.train.model_copy(update={"label": "chrun"})}))
@@ -77,7 +145,7 @@ def test_a_passing_fault_is_retried_and_a_mistake_is_not(served, job, monkeypatc
 
 def test_a_fault_in_the_code_is_not_retried(job, monkeypatch):
     attempts = []
-    monkeypatch.setitem(jobs.STAGES, "train", lambda job, run: attempts.append(run.id) + 1)
+    monkeypatch.setitem(jobs.FLOWS, "train", lambda job, run: attempts.append(run.id) + 1)
     with pytest.raises(TypeError):
         thetapipe.train(job)
     assert len(attempts) == 1

@@ -82,6 +82,7 @@ def test_a_deployment_runs_on_a_process_work_pool(served, tmp_path, customers):
     assert "Did you mean 'processes'?" in served.shell(*deploy, "process").stderr
     assert served.shell(*deploy, "processes").returncode == 0
     assert len(served.deployment("train/pooled")["schedules"]) == 1
+    assert served.deployment("pipeline/pooled")["entrypoint"] == "thetapipe.flows.pipeline"
     run = served.start("pipeline/pooled")
     worker = served.shell("prefect", "worker", "start", "--pool", "processes", "--run-once")
     assert served.finished(run) == "COMPLETED", worker.stdout

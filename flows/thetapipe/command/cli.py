@@ -38,6 +38,9 @@ app.register_install_completion_command()
 app.command(models)
 app.command(scores)
 
+#: Allocations between collections. Imports make many objects and no garbage, and arrays are freed at once.
+GC_THRESHOLD = 100_000
+
 File = Annotated[Path, Parameter(help="The pipeline file.")]
 
 
@@ -49,7 +52,7 @@ def run(pipeline: File, /, *, json: Json = False) -> None:
 
 @app.command
 def check(pipeline: File, /, *, json: Json = False) -> int:
-    """Hold a pipeline file against the data and print the plan. Nothing is written."""
+    """Check a pipeline file against the data and print the plan. Nothing is written."""
     plan = _plan(load_pipeline(pipeline))
     if json:
         say_json(plan)
@@ -131,9 +134,9 @@ def _perform(name: str, job: Pipeline, json: bool) -> None:
     try:
         with TerminalRun() as terminal:
             orchestrated = name == "pipeline" or api.configured()
-            result = _as_flow(name, job, terminal) if orchestrated else jobs.STAGES[name](job, terminal)
-    except Unfinished as held:
-        _print(name, {"score": held.result} if name == "pipeline" else held.result, json)
+            result = _as_flow(name, job, terminal) if orchestrated else jobs.FLOWS[name](job, terminal)
+    except Unfinished as unfinished:
+        _print(name, {"score": unfinished.result} if name == "pipeline" else unfinished.result, json)
         raise
     _print(name, result, json)
 
@@ -145,7 +148,7 @@ def _print(name: str, result: Result, json: bool) -> None:
     if name == "evaluate":
         for table in (tables.classes, tables.importance, tables.learning_curve):
             say_table(*table(result), end="\n")
-    return say(*(line for stage, each in results.items() for line in sentences(stage, each)))
+    return say(*(line for flow, each in results.items() for line in sentences(flow, each)))
 
 
 def _as_flow(name: str, job: Pipeline, terminal: TerminalRun) -> Result:
@@ -162,7 +165,7 @@ def _as_flow(name: str, job: Pipeline, terminal: TerminalRun) -> Result:
 
 for _name, _sections, _about in [
     ("train", ["gate"], "Train a network, save it as a version, and promote it if it passes the gate."),
-    ("evaluate", [], "Judge a version on labelled rows."),
+    ("evaluate", [], "Evaluate a version on labelled rows."),
     ("score", [], "Score the files that are new or changed, into Parquet."),
 ]:
     _command = options.command(_name, *_sections, "reading", run=partial(_perform, _name))
@@ -170,9 +173,9 @@ for _name, _sections, _about in [
 
 
 def main() -> None:
-    gc.set_threshold(100_000)  # Imports make many objects and no garbage, and arrays are freed at once.
+    gc.set_threshold(GC_THRESHOLD)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    atexit.register(gc.freeze)  # Spares the exit a last collection over everything that was imported.
+    atexit.register(gc.freeze)  # This skips the last collection over everything that was imported.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     hide_library_warnings()
@@ -191,11 +194,11 @@ def main() -> None:
         note("error", "The machine ran out of memory. Give a smaller --memory or --hidden.", "red")
         sys.exit(1)
     except Exception as error:
-        note("error", without_credentials(_unforeseen(error)), "red")
+        note("error", without_credentials(_unexpected(error)), "red")
         sys.exit(1)
 
 
-def _unforeseen(error: Exception) -> str:
+def _unexpected(error: Exception) -> str:
     cause = f"{type(error).__name__}: {error}".rstrip(".")
     if may_pass(error):
         return f"{cause}. Check the connection, and run the same command again."

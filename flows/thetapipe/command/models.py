@@ -1,4 +1,4 @@
-"""`thetapipe models` and `thetapipe scores`: look after what the runs have stored."""
+"""`thetapipe models` and `thetapipe scores`: manage what the runs have stored."""
 
 import logging
 from pathlib import Path
@@ -7,16 +7,17 @@ from typing import Annotated
 from cyclopts import App, Parameter
 
 from nncore.errors import UserError
+from nncore.store.registry import Registry
 from thetapipe.command.options import Json
 from thetapipe.command.terminal import note, say, say_json, say_table
-from thetapipe.jobs import open_registry, whole_registry
+from thetapipe.jobs import whole_registry
 from thetapipe.reports import report
 from thetapipe.reports.markdown import as_page
 from thetapipe.reports.summary import count, measures, sentences, shape
 from thetapipe.serving import api
 
 models = App(name="models", help="List, show, promote, import and export the versions in a registry.")
-scores = App(name="scores", help="Look after a folder of scores.")
+scores = App(name="scores", help="Manage a folder of scores.")
 
 Model = Annotated[str, Parameter(help="The registry: a folder or URL. Add @7 or @latest to name a version.")]
 
@@ -24,7 +25,7 @@ Model = Annotated[str, Parameter(help="The registry: a folder or URL. Add @7 or 
 @models.command(name="list")
 def list_(*, model: Model, json: Json = False) -> None:
     """List the versions."""
-    registry, _ = open_registry(model)
+    registry, _ = Registry.parse(model)
     champion, versions = registry.resolve("champion"), registry.summaries()
     if json:
         return say_json({"champion": champion, "versions": versions})
@@ -49,7 +50,7 @@ def show(*, model: Model, html: Path | None = None, json: Json = False) -> None:
     Args:
         html: Also write the version's report to this file, as one self-contained page.
     """
-    registry, ref = open_registry(model)
+    registry, ref = Registry.parse(model)
     record = registry.record(registry.resolve(ref))
     if html:
         title = f"{Path(registry.url).name}, version {record['version']}"
@@ -67,7 +68,7 @@ def show(*, model: Model, html: Path | None = None, json: Json = False) -> None:
 @models.command
 def log(*, model: Model, json: Json = False) -> None:
     """Tell which version was champion when, and why."""
-    registry, _ = open_registry(model)
+    registry, _ = Registry.parse(model)
     registry.resolve("latest")
     if json:
         return say_json({"log": registry.log()})
@@ -82,7 +83,7 @@ def promote(*, model: Model, reason: str = "Promoted by hand.") -> None:
     Args:
         reason: Why, for the log.
     """
-    registry, ref = open_registry(model)
+    registry, ref = Registry.parse(model)
     if ref == "champion":
         raise UserError(f"Name the version to promote, as in --model {model}@7.")
     version = registry.resolve(ref)
@@ -122,7 +123,7 @@ def prune(*, model: Model, keep: int = 10, json: Json = False) -> None:
 
 @scores.command(name="prune")
 def prune_scores(*, out: str) -> None:
-    """Delete the superseded scores that were moved out of readers' sight.
+    """Delete the superseded scores that were hidden from readers.
 
     Args:
         out: The folder or URL of the scores.

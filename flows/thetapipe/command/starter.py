@@ -10,8 +10,11 @@ from nncore.errors import UserError, without_credentials
 from nncore.spec import Pipeline, Role
 from thetapipe.reports.summary import Result, count, shape
 
+#: The file lists the roles of so many columns at most, so that it stays short.
+MAX_ROLES = 20
+
 _FILE = """\
-# `thetapipe check` holds this file against the data, `run` runs it once, and `serve` keeps it running.
+# `thetapipe check` checks this file against the data, `run` runs it once, and `serve` keeps it running.
 # Relative paths start at this file.
 name: {name}
 model: {model}
@@ -52,7 +55,7 @@ def write_starter(file: Path, job: Pipeline, plan: Result) -> None:
     if roles:
         lines += [
             "  # roles:                # as detected; to overrule one, uncomment it and this line",
-            *roles[:20],
+            *roles[:MAX_ROLES],
         ]
     about = f"{count(plan['rows'], 'row')}, for a {shape(plan['layers'])} network"
     text = _FILE.format(

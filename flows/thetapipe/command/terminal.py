@@ -16,26 +16,29 @@ from nncore.run import Run
 
 T = TypeVar("T")
 
+#: A longer cell overflows its column, so that it does not widen every other row.
+MAX_COLUMN_WIDTH = 40
+
 _errors = Console(stderr=True, soft_wrap=True)
 
 
 def hide_library_warnings() -> None:
-    """What NumPy and other libraries warn of is nothing that a user can act on. PYTHONWARNINGS shows it."""
+    """Users cannot act on the warnings of NumPy and other libraries. PYTHONWARNINGS shows them."""
     if not sys.warnoptions:
         warnings.simplefilter("ignore")
 
 
-def inert(value: object) -> str:
-    """Text that cannot steer a terminal: control characters are spelt out."""
+def escaped(value: object) -> str:
+    """The value as text with its control characters escaped, so that a terminal does not obey them."""
     return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], printable(str(value)))
 
 
 def say(*lines: str) -> None:
-    print("\n".join(map(inert, lines)), flush=True)
+    print("\n".join(map(escaped, lines)), flush=True)
 
 
 def note(label: str, message: object, colour: str = "yellow") -> None:
-    _errors.print(Text.assemble((f"{label}: ", f"bold {colour}"), inert(message)))
+    _errors.print(Text.assemble((f"{label}: ", f"bold {colour}"), escaped(message)))
 
 
 def say_json(result: Any) -> None:
@@ -53,14 +56,14 @@ def _encodable(value: Any) -> Any:
 
 def say_table(header: Sequence[str], rows: Iterable[Sequence[object]], end: str = "") -> None:
     """Aligned columns that are never cut short, so that they can be searched and piped."""
-    cells = [[inert(cell).replace("\n", "\\n") for cell in row] for row in (header, *rows)]
-    widths = [min(40, max(map(len, column))) for column in zip(*cells, strict=True)]
+    cells = [[escaped(cell).replace("\n", "\\n") for cell in row] for row in (header, *rows)]
+    widths = [min(MAX_COLUMN_WIDTH, max(map(len, column))) for column in zip(*cells, strict=True)]
     if len(cells) > 1:
         say("\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells) + end)
 
 
 class TerminalRun(Run):
-    """A run that someone watches: one bar, for the stage in hand."""
+    """A run that someone watches: one bar, for the current task."""
 
     def __init__(self) -> None:
         words = [TextColumn(f"{{task.fields[{name}]}}", markup=False) for name in ("name", "detail")]
@@ -84,9 +87,9 @@ class TerminalRun(Run):
         return step(*arguments)
 
     def progress(self, name: str, done: float, total: float, detail: str = "") -> None:
-        # A bar that reaches its total stops its clock, and this one serves the next stage too.
+        # A bar that reaches its total stops its clock, and this one serves the next task too.
         share = min(done / total, 0.999) if total else 0
-        self._bar.update(self._task, completed=share, total=1, name=name, detail=inert(detail))
+        self._bar.update(self._task, completed=share, total=1, name=name, detail=escaped(detail))
 
     def warn(self, message: str) -> None:
         note("warning", message)

@@ -5,7 +5,8 @@ import html
 import re
 from collections.abc import Iterable, Sequence
 
-MAX_TABLE_ROWS = 50
+#: These keep a report on thousands of columns or classes readable, and small enough for an artifact.
+MAX_TABLE_ROWS, MAX_CELL_CHARACTERS, MAX_LINE_CHARACTERS = 50, 300, 2000
 
 _PAGE = """<!doctype html>
 <html lang="en"><head><meta charset="utf-8"><meta name="viewport" content="width=device-width">
@@ -21,7 +22,7 @@ p, td {{ overflow-wrap: anywhere }} img {{ max-width: 100% }}
 """
 
 
-def escape(value: object, most: int = 2000) -> str:
+def escape(value: object, most: int = MAX_LINE_CHARACTERS) -> str:
     """One line that no Markdown reader takes for markup, HTML or the edge of a cell."""
     text = re.sub(r"[\s\x00-\x1f\x7f-\x9f]+", " ", str(value)).strip()
     text = text if len(text) <= most else text[: most - 1] + "…"
@@ -35,7 +36,7 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     if not (rows := list(rows)):
         return ""
     shown = [header, *rows[:MAX_TABLE_ROWS]]
-    lines = ["| " + " | ".join(escape(cell, 300) for cell in row) + " |" for row in shown]
+    lines = ["| " + " | ".join(escape(cell, MAX_CELL_CHARACTERS) for cell in row) + " |" for row in shown]
     rest = f"\n\nAnd {len(rows) - MAX_TABLE_ROWS:,} more." if len(rows) > MAX_TABLE_ROWS else ""
     return "\n".join([lines[0], "|" + " --- |" * len(header), *lines[1:]]) + rest
 

@@ -7,6 +7,9 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+#: With more classes than these, the names on the axes and the counts in the cells would overlap.
+MAX_NAMED_CLASSES, MAX_COUNTED_CLASSES = 30, 12
+
 
 def curves(
     x_name: str, y_name: str, xs: Sequence[float], lines: Mapping[str, Sequence[float | None]]
@@ -26,7 +29,9 @@ def confusion(classes: Sequence[str], counts: Sequence[Sequence[int]]) -> bytes:
     """Each row is shaded by its own shares, so that a rare class shows as plainly as a common one."""
     matrix, k = np.array(counts), len(classes)
     shares = matrix / np.maximum(matrix.sum(axis=1, keepdims=True), 1)
-    labels = [_label(number, name) for number, name in enumerate(classes, 1)] if k <= 30 else []
+    labels = (
+        [_label(number, name) for number, name in enumerate(classes, 1)] if k <= MAX_NAMED_CLASSES else []
+    )
     longest = max(map(len, labels), default=4)
     side, margin = min(1.6 + 0.22 * k, 6), 0.5 + 0.08 * longest
     size = side + margin + 0.1
@@ -37,7 +42,7 @@ def confusion(classes: Sequence[str], counts: Sequence[Sequence[int]]) -> bytes:
     if labels:
         axes.set_xticks(range(1, k + 1), labels, parse_math=False, rotation=90 if longest > 3 else 0)
         axes.set_yticks(range(1, k + 1), labels, parse_math=False)
-    if k <= 12:
+    if k <= MAX_COUNTED_CLASSES:
         for row, column in np.argwhere(matrix):
             colour = "white" if shares[row, column] > 0.5 else "black"
             text = str(matrix[row, column])

@@ -21,11 +21,12 @@ from thetapipe.serving import api, runner, server
 from thetapipe.serving.events import on_promotion
 from thetapipe.serving.schedules import FLOWS, timetable
 
+#: How often `serve` asks for due runs. Prefect's default of 10 s would delay a run that was started by hand.
 POLL_SECONDS = 2
 
 
 def deployments(job: Pipeline, pool: str | None = None) -> list[RunnerDeployment]:
-    """One for each flow. Runs of one deployment wait for each other."""
+    """One for each flow, stored under its documented entry point. Runs of one deployment wait for each other."""
     if (text := job.model_dump_json()) != without_credentials(text):
         raise UserError(
             f"{job.name}: a URL holds a password or a signed query, which Prefect would store and show. "
@@ -43,7 +44,7 @@ def deployments(job: Pipeline, pool: str | None = None) -> list[RunnerDeployment
             concurrency_limit=1,
             work_pool_name=pool,
             entrypoint_type=EntrypointType.MODULE_PATH,
-        )
+        ).model_copy(update={"entrypoint": f"thetapipe.flows.{flow}"})
         for flow in FLOWS
     ]
 
@@ -66,9 +67,9 @@ def deploy(job: Pipeline, pool: str) -> None:
 def serve(job: Pipeline, port: int) -> None:
     made = deployments(job)
     identity = sha256(f"{get_current_settings().api.url} {job.name}".encode()).hexdigest()[:16]
-    alone = locket.lock_file(server.own_file(f"serve-{identity}.lock"), timeout=0)
+    lock = locket.lock_file(server.own_file(f"serve-{identity}.lock"), timeout=0)
     try:
-        alone.acquire()
+        lock.acquire()
     except locket.LockError:
         raise UserError(f"{job.name} is already being served on this machine. Stop that first.") from None
     with api.connected(port, ui=True) as own_server:
@@ -77,12 +78,12 @@ def serve(job: Pipeline, port: int) -> None:
             pause_on_shutdown=False, query_seconds=POLL_SECONDS, prefetch_seconds=POLL_SECONDS, limit=None
         )
         ids: list[UUID] = [served.add_deployment(deployment) for deployment in made]  # type: ignore[misc]
-        runner.bury(ids, anywhere=own_server)
+        runner.mark_crashed(ids, anywhere=own_server)
         say(*_listing(job), without_credentials(f"Prefect UI: {get_current_settings().ui_url}"))
         if own_server:
             say(f"Its password is in {server.password()[1]}.")
         say("Serving. Ctrl-C stops.")
-        # A safe path keeps the modules of the folder that we are in from hiding installed ones.
+        # PYTHONSAFEPATH keeps modules in the current folder from hiding installed ones.
         os.environ.update({runner.SERVED_BY: str(os.getpid()), "PYTHONSAFEPATH": "1"})
         asyncio.run(served.start())
 

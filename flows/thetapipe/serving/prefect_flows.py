@@ -10,10 +10,11 @@ from prefect import Flow, get_run_logger
 from prefect.artifacts import create_markdown_artifact
 from prefect.context import FlowRunContext
 from prefect.runtime import flow_run as runtime
-from prefect.utilities.slugify import slugify
+from slugify import slugify
 
 from nncore.errors import Unfinished, without_credentials
 from nncore.spec import Pipeline
+from nncore.store.registry import Registry
 from thetapipe import jobs
 from thetapipe.reports import report
 from thetapipe.reports.markdown import escape
@@ -59,7 +60,7 @@ def train(job: Pipeline) -> Result:
 
 @JobFlow
 def evaluate(job: Pipeline) -> Result:
-    """Judge a version on labelled rows."""
+    """Evaluate a version on labelled rows."""
     return _perform(job, "evaluate")["evaluate"]
 
 
@@ -72,27 +73,28 @@ def score(job: Pipeline) -> Result:
 @JobFlow
 def pipeline(job: Pipeline) -> Result:
     """Train and gate, then score and evaluate with the champion. A section without data is left out."""
-    stages = [stage for stage in ("train", "score", "evaluate") if getattr(job, stage).data]
-    return _perform(job, *stages or ["train"])
+    flows = [flow for flow in ("train", "score", "evaluate") if getattr(job, flow).data]
+    return _perform(job, *flows or ["train"])
 
 
-def _perform(job: Pipeline, *stages: str) -> dict[str, Result]:
+def _perform(job: Pipeline, *flows: str) -> dict[str, Result]:
+    """Run these flows in turn, as the tasks of the current flow run, and leave one report."""
     context = FlowRunContext.get()
     assert context and context.flow_run
-    runner.take_over(context.flow_run)
+    runner.begin_deployed_run(context.flow_run)
     run = PrefectRun(context.flow_run)
     creator = context.flow_run.created_by
-    patient = run.scheduled or len(stages) > 1 or bool(creator and creator.type == "AUTOMATION")
+    unattended = run.scheduled or len(flows) > 1 or bool(creator and creator.type == "AUTOMATION")
 
-    def work(stage: str) -> Result:
-        reason = patient and stage != "train" and jobs.idle(stage, job)
-        return {"skipped": reason} if reason else jobs.STAGES[stage](job, run)
+    def work(flow: str) -> Result:
+        reason = unattended and flow != "train" and jobs.idle(flow, job)
+        return {"skipped": reason} if reason else jobs.FLOWS[flow](job, run)
 
     results: dict[str, Result] = {}
     try:
-        for stage in stages:
-            results[stage] = run.retried(stage, partial(work, stage))
-            get_run_logger().info("%s", " ".join(sentences(stage, results[stage])))
+        for flow in flows:
+            results[flow] = run.retried(flow, partial(work, flow))
+            get_run_logger().info("%s", " ".join(sentences(flow, results[flow])))
     except Exception as error:
         if isinstance(error, Unfinished):
             results["score"] = error.result
@@ -103,14 +105,14 @@ def _perform(job: Pipeline, *stages: str) -> dict[str, Result]:
 
 
 def _finish(job: Pipeline, run: PrefectRun, results: dict[str, Result], failure: str = "") -> None:
-    # Only now, so that the scoring that it triggers does not race this run's own.
+    # The event is sent last, so that the scoring that it triggers does not race this run's own.
     if results.get("train", {}).get("promoted"):
         announce_promotion(job.model, results["train"]["version"])
     try:
-        track = jobs.open_registry(job.model)[0].evaluations() if "evaluate" in results else []
+        track = Registry.parse(job.model)[0].evaluations() if "evaluate" in results else []
         page = report.markdown(job_name(job), results, track, failure)
         key = slugify(f"{runtime.flow_name} {job_name(job)} report")
-        gist = failure or " ".join(sentences(stage, result)[0] for stage, result in results.items())
-        create_markdown_artifact(page, key=key, description=escape(gist))
+        headline = failure or " ".join(sentences(flow, result)[0] for flow, result in results.items())
+        create_markdown_artifact(page, key=key, description=escape(headline))
     except Exception as error:  # The work is done and saved; failing now would only have it done again.
         run.warn(f"The report could not be made: {error!r}")

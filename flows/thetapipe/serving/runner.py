@@ -23,7 +23,7 @@ SERVED_BY = "THETAPIPE_SERVE_PID"
 """The variable in which `serve` tells its runs its process id."""
 
 
-def take_over(run: FlowRun) -> None:
+def begin_deployed_run(run: FlowRun) -> None:
     """Begin a deployment's run. A scheduled one does the work of every tick that is already due."""
     if not run.deployment_id:
         return
@@ -31,7 +31,7 @@ def take_over(run: FlowRun) -> None:
     hide_library_warnings()  # The process is this run's own, and writes to the terminal of `serve`.
     with get_client(sync_client=True) as client:
         if serve := os.getenv(SERVED_BY):
-            threading.Thread(target=_end_with, args=[int(serve)], daemon=True).start()
+            threading.Thread(target=_exit_with_parent, args=[int(serve)], daemon=True).start()
             client.update_flow_run(run.id, infrastructure_pid=f"{socket.gethostname()}:{os.getpid()}")
         if not run.auto_scheduled:
             return
@@ -44,7 +44,7 @@ def take_over(run: FlowRun) -> None:
                     )
 
 
-def bury(deployments: list[UUID], *, anywhere: bool) -> None:
+def mark_crashed(deployments: list[UUID], *, anywhere: bool) -> None:
     """Mark as crashed the runs that a killed `serve` left: those of this machine, or of `anywhere`."""
     with get_client(sync_client=True) as client:
         for run in _runs(client, deployments, ["PENDING", "RUNNING", "CANCELLING"]):
@@ -56,12 +56,12 @@ def bury(deployments: list[UUID], *, anywhere: bool) -> None:
 def _runs(
     client: SyncPrefectClient, deployments: list[UUID], states: list[str], **more: Any
 ) -> list[FlowRun]:
-    wanted = {"deployment_id": {"any_": deployments}, "state": {"type": {"any_": states}}, **more}
-    return client.read_flow_runs(flow_run_filter=FlowRunFilter.model_validate(wanted))
+    criteria = {"deployment_id": {"any_": deployments}, "state": {"type": {"any_": states}}, **more}
+    return client.read_flow_runs(flow_run_filter=FlowRunFilter.model_validate(criteria))
 
 
-def _end_with(serve: int) -> None:
-    """An orphan would overlap with the run that replaces it. Ending abruptly is safe: stages resume."""
+def _exit_with_parent(serve: int) -> None:
+    """An orphan would overlap with the run that replaces it. Ending abruptly is safe: flows resume."""
     while serve in [parent.pid for parent in psutil.Process().parents()]:
         time.sleep(1)
     os._exit(1)

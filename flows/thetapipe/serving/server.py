@@ -24,6 +24,9 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from nncore.errors import UserError
 
+#: A stopping server waits so long for open requests, as a UI's sockets never close; and is killed after so long.
+DRAIN_SECONDS, STOP_SECONDS = 3, 15
+
 
 def own_file(name: str) -> Path:
     """A path in thetapipe's part of the Prefect home, which only its owner can enter."""
@@ -77,7 +80,7 @@ def start(port: int = 0, *, ui: bool = False) -> str:
 
 def _stop(process: "subprocess.Popen[str]") -> None:
     with suppress(subprocess.TimeoutExpired):
-        process.communicate(timeout=15)
+        process.communicate(timeout=STOP_SECONDS)
     process.kill()
 
 
@@ -119,7 +122,9 @@ def _serve(port: int, ui: bool) -> None:
             self.should_exit = True
 
     app = same_origin_only(create_app(ephemeral=not ui, final=True))
-    return Server(uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=3)).run([listener])
+    return Server(uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=DRAIN_SECONDS)).run(
+        [listener]
+    )
 
 
 if __name__ == "__main__":

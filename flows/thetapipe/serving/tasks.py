@@ -1,4 +1,4 @@
-"""A run under Prefect: steps are tasks, progress is an artifact, and passing faults are retried."""
+"""A run under Prefect: steps are tasks, progress is an artifact, and transient faults are retried."""
 
 import logging
 import time
@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from uuid import UUID
 
 from httpx import HTTPError
-from prefect import Task, get_run_logger
+from prefect import State, Task, get_run_logger
 from prefect.artifacts import create_progress_artifact, update_progress_artifact
 from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas.objects import FlowRun
@@ -22,8 +22,10 @@ from thetapipe.reports.markdown import escape
 
 T = TypeVar("T")
 
+#: The seconds before each retry. Together they outlast the restart of a worker or a short outage of a store.
 RETRY_DELAYS = [5.0, 30.0, 120.0]
-PROGRESS_SECONDS = 2.0
+#: The seconds between updates of the progress artifact, each of which is a request; and after one has failed.
+PROGRESS_SECONDS, PROGRESS_BACKOFF_SECONDS = 2.0, 600.0
 
 watcher: ContextVar[Run | None] = ContextVar("watcher", default=None)
 """The terminal, when the command runs the flow."""
@@ -33,22 +35,34 @@ class PrefectRun(Run):
     def __init__(self, flow_run: FlowRun) -> None:
         self.id = str(runtime.root_flow_run_id)
         self.scheduled = flow_run.auto_scheduled
-        self._watcher = watcher.get()
+        self._terminal = watcher.get()
         self._bar: UUID | None = None
         self._next_update = time.monotonic() + PROGRESS_SECONDS
+        #: The state of the task that made each result, by the result's id(), and that of the latest task.
+        self._makers: dict[int, State[None]] = {}
+        self._latest: list[State[None]] = []
 
     def perform(self, name: str, step: Callable[..., T], arguments: Sequence[Any]) -> T:
-        """Prefect draws an edge from each task whose result is among the arguments."""
+        """Run a step as a task, with an edge from each task that made one of its arguments.
 
-        def work(*results: Any) -> T:
+        Prefect is given those tasks' states and never the values, which it would walk item by item and keep.
+        The first step of a flow has no argument, so it follows the flow before it.
+        """
+        results: list[T] = []
+
+        def work() -> None:
             with _without_credentials():
-                return (self._watcher or Run()).perform(name, step, results)
+                results.append((self._terminal or Run()).perform(name, step, arguments))
 
+        upstream = [self._makers[id(argument)] for argument in arguments if id(argument) in self._makers]
         task = Task(work, name=name, task_run_name=name, cache_policy=NO_CACHE, persist_result=False)
-        return task(*arguments)
+        state = task(wait_for=upstream or self._latest, return_state=True)
+        state.result()  # This raises the step's error, if it had one.
+        self._makers[id(results[0])], self._latest = state, [state]
+        return results.pop()
 
     def retried(self, name: str, work: Callable[[], T]) -> T:
-        """After a passing fault the flow starts again, and resumes from what it has saved."""
+        """After a transient fault the flow starts again, and resumes from what it has saved."""
         for delay in [*RETRY_DELAYS, None]:
             try:
                 with _without_credentials():
@@ -58,15 +72,15 @@ class PrefectRun(Run):
                 if delay is None or not may_pass(error):
                     raise
                 self.warn(f"{name} met a fault and will be tried again in {delay:g} s: {error!r}")
-                time.sleep(delay)
+            time.sleep(delay)
         if self._bar:
             self._show(100, f"{name}: done")
             self._bar = None
         return result
 
     def progress(self, name: str, done: float, total: float, detail: str = "") -> None:
-        if self._watcher:
-            self._watcher.progress(name, done, total, detail)
+        if self._terminal:
+            self._terminal.progress(name, done, total, detail)
         if time.monotonic() >= self._next_update:
             self._show(min(100, 100 * done / total) if total else 0, f"{name} {detail}")
 
@@ -77,13 +91,13 @@ class PrefectRun(Run):
             else:
                 self._bar = create_progress_artifact(percent, description=escape(about))  # type: ignore[assignment]
             self._next_update = time.monotonic() + PROGRESS_SECONDS
-        except HTTPError:  # The work matters more than its bar.
-            self._next_update = time.monotonic() + 600
+        except HTTPError:  # A failed update of the progress bar must not fail the run.
+            self._next_update = time.monotonic() + PROGRESS_BACKOFF_SECONDS
 
     def warn(self, message: str) -> None:
-        get_run_logger().warning("%s", message)
-        if self._watcher:
-            self._watcher.warn(message)
+        get_run_logger().warning("%s", without_credentials(message))
+        if self._terminal:
+            self._terminal.warn(message)
 
 
 @contextmanager
