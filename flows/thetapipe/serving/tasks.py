@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import partial
 from traceback import format_exception
 from typing import Any, TypeVar
 from uuid import UUID
@@ -48,11 +49,13 @@ class PrefectRun(Run):
         Prefect is given those tasks' states and never the values, which it would walk item by item and keep.
         The first step of a flow has no argument, so it follows the flow before it.
         """
+        # Prefect keeps the task's function too, so both lists are empty by the time that the task has ended.
+        calls = [partial((self._terminal or Run()).perform, name, step, arguments)]
         results: list[T] = []
 
         def work() -> None:
             with _without_credentials():
-                results.append((self._terminal or Run()).perform(name, step, arguments))
+                results.append(calls.pop()())
 
         upstream = [self._makers[id(argument)] for argument in arguments if id(argument) in self._makers]
         task = Task(work, name=name, task_run_name=name, cache_policy=NO_CACHE, persist_result=False)
