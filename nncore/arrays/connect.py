@@ -1,7 +1,7 @@
 """The engine that a job asks for: local threads, or a cluster."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 from nncore.arrays.engine import Engine
 from nncore.arrays.machine import budget_bytes, computing
@@ -15,8 +15,5 @@ def engine_for(memory: str = "", scheduler: str = "") -> Iterator[Engine]:
         engine: Engine = Cluster(budget_bytes(memory), scheduler)
     else:
         engine = Engine(budget_bytes(memory))
-    try:
-        with computing():
-            yield engine
-    finally:
-        engine.close()
+    with closing(engine), computing():
+        yield engine

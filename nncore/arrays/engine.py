@@ -64,7 +64,7 @@ class Engine:
         """The values of the first `fetch` keys, and handles to the others. On threads a value is its own handle."""
         self._pool = self._pool or ThreadPoolExecutor(self.threads, "thetapipe")
         threaded = partial(dask.threaded.get, pool=self._pool, chunksize=1)
-        get = threaded if parallel and len(graph.tasks) > 2 else dask.get
+        get = threaded if parallel and len(graph.tasks) > 2 else dask.get  # type: ignore[attr-defined]
         try:
             return list(get(graph.tasks, keys, callbacks=[(None, None, None, ended, None)]))
         except BaseException:

@@ -61,7 +61,7 @@ def with_types(table: Any) -> Any:
     """A table in memory that has the columns and types of this one."""
     if not is_lazy(table):
         return table
-    from dask.dataframe.utils import make_meta
+    from dask.dataframe.utils import make_meta  # type: ignore[attr-defined]
 
     return make_meta(table)
 

@@ -92,13 +92,11 @@ class Scorer:
         names = Names(list(values))
         return {key: values[key] for spec in self._specs if (key := names.match(spec.name))}
 
-    def __call__(self, assignment: Assignment | File) -> Receipt | str | Failure | None:
+    def __call__(self, work: Assignment | File) -> Receipt | str | Failure | None:
         """Score a piece, or fingerprint a file: both go in one map, so neither waits for the other."""
-        if isinstance(assignment, File):
-            return fingerprint_of(assignment)
-        return (assignment.begun and self._earlier(assignment)) or attempt(
-            assignment.piece.file, lambda: self._score(assignment)
-        )
+        if isinstance(work, File):
+            return fingerprint_of(work)
+        return (work.begun and self._earlier(work)) or attempt(work.piece.file, lambda: self._score(work))
 
     def blank(self) -> pa.RecordBatch:
         """The output's columns, with no rows."""
@@ -108,9 +106,9 @@ class Scorer:
         empty = np.empty((0, len(target.names)), self.model.network.thetas[0].dtype)
         return self._output("", np.empty(0, np.int64), copied, prediction, empty, empty[:, :units])
 
-    def _earlier(self, assignment: Assignment) -> Receipt | None:
+    def _earlier(self, work: Assignment) -> Receipt | None:
         with suppress(Damaged, FileNotFoundError, KeyError, TypeError):  # A power cut may corrupt a receipt.
-            [stored] = self.folder.read_json([f"{assignment.stem}.receipt"])
+            [stored] = self.folder.read_json([f"{work.stem}.receipt"])
             stored["drift_counts"] = DriftCounts.from_json(stored["drift_counts"])
             receipt = Receipt(**stored)
             present = all(map(self.folder.exists, receipt.parts + receipt.rejects))
@@ -119,38 +117,30 @@ class Scorer:
                 return receipt
         return None
 
-    def _score(self, assignment: Assignment) -> Receipt:
-        receipt = Receipt()
-        batches, most = (
-            self._good_rows(assignment, receipt),
-            MAX_COLUMN_CHUNKS // len(self.model.target.names),
-        )
-        while True:
-            name = (
-                f"{assignment.stem}-{len(receipt.parts)}.part" if receipt.parts else f"{assignment.stem}.part"
-            )
-            with parts.PartWriter(self.folder, name, durable=self.on_cluster) as writer:
-                for numbers, columns in islice(batches, max(1, most)):
-                    scored = self.model.score(columns, raw=self.settings.raw)
-                    outputs = scored.prediction, scored.probabilities, scored.raw
-                    writer.write(self._output(assignment.source, numbers, columns, *outputs))
-                    receipt.rows += len(numbers)
-                    receipt.drift_counts += scored.drift_counts
-            if writer.schema is None:
-                break
+    def _score(self, work: Assignment) -> Receipt:
+        receipt, name = Receipt(), f"{work.stem}.part"
+        batches = (self._scored(work.source, receipt, *rows) for rows in self._good_rows(work, receipt))
+        most = max(1, MAX_COLUMN_CHUNKS // len(self.model.target.names))
+        while schema := parts.write(self.folder, name, islice(batches, most), durable=self.on_cluster):
             receipt.parts.append(name)
             receipt.seals.append(self.folder.seal(name))
-            receipt.schema = parts.pack(writer.schema)
+            receipt.schema, name = schema, f"{work.stem}-{len(receipt.parts)}.part"
         stored = vars(receipt) | {"drift_counts": receipt.drift_counts.to_json()}
-        self.folder.write_json(f"{assignment.stem}.receipt", stored, durable=False)
+        self.folder.write_json(f"{work.stem}.receipt", stored, durable=False)
         return receipt
 
-    def _good_rows(self, assignment: Assignment, receipt: Receipt) -> Iterator[tuple[Any, Columns]]:
+    def _scored(self, source: str, receipt: Receipt, numbers: Any, columns: Columns) -> pa.RecordBatch:
+        scored = self.model.score(columns, raw=self.settings.raw)
+        receipt.rows += len(numbers)
+        receipt.drift_counts += scored.drift_counts
+        return self._output(source, numbers, columns, scored.prediction, scored.probabilities, scored.raw)
+
+    def _good_rows(self, work: Assignment, receipt: Receipt) -> Iterator[tuple[Any, Columns]]:
         """The numbers and columns of the rows to score. Bad rows go to the piece's rejects."""
         step = max(1, MAX_CELLS // (len(self.model.target.names) * (1 + self.settings.raw)))
         with ExitStack() as stack:
             draft = None
-            for batch in assignment.piece.read(self._specs):
+            for batch in work.piece.read(self._specs):
                 numbers, columns = np.arange(batch.first_row, batch.first_row + batch.rows), batch.columns
                 if batch.bad:
                     if not self.settings.rejects:
@@ -158,7 +148,7 @@ class Scorer:
                     draft = draft or stack.enter_context(self.folder.draft())
                     with draft.open("a", encoding="ascii") as file:
                         file.writelines(
-                            json.dumps(line) + "\n" for line in self._rejects(assignment, batch, receipt)
+                            json.dumps(line) + "\n" for line in self._rejects(work, batch, receipt)
                         )
                     good = np.ones(batch.rows, bool)
                     good[[cell.row for cell in batch.bad]] = False
@@ -169,13 +159,13 @@ class Scorer:
                     rows = slice(first, first + step)
                     yield numbers[rows], {spec: array[rows] for spec, array in columns.items()}
             if draft:
-                receipt.rejects = [f"{assignment.stem}.jsonl"]
+                receipt.rejects = [f"{work.stem}.jsonl"]
                 self.folder.place(draft, receipt.rejects[0])
 
-    def _rejects(self, assignment: Assignment, batch: Batch, receipt: Receipt) -> Iterator[dict[str, Any]]:
+    def _rejects(self, work: Assignment, batch: Batch, receipt: Receipt) -> Iterator[dict[str, Any]]:
         receipt.refusal = receipt.refusal or str(refusal(batch, batch.bad[0]))
         for cell in batch.bad:
-            line = {"file": assignment.source, **cell._asdict(), "row": batch.first_row + cell.row + 1}
+            line = {"file": work.source, **cell._asdict(), "row": batch.first_row + cell.row + 1}
             if self.model.id:
                 value = batch.columns[ColumnSpec(self.model.id, "raw")][cell.row].as_py()
                 line["id"] = None if value is None else str(value)

@@ -44,11 +44,10 @@ def _clashing_inputs(column: str, before: State, plan: Plan, staged: Staged) -> 
         return schema.field(column).type if column in schema.names else None
 
     kinds = {url: kind(staged.schemas[one.parts[0]]) for url, one in staged.inputs.items() if one.parts}
-    if not kinds:
-        return []
     staying = any(one.parts for url, one in plan.inputs.items() if url not in staged.inputs)
     old = kind(before.schema) if staying else None
-    usual = Counter(kinds.values()).most_common(1)[0][0] if old is None else old
+    counts = Counter(kinds.values())
+    usual = max(counts, key=counts.__getitem__, default=None) if old is None else old
     return [url for url, own in kinds.items() if own != usual]
 
 
@@ -65,9 +64,8 @@ def _publish(
         if schemas:
             state = _in_one_schema(out.folder, inputs, schemas, plan.sources, engine)
         else:
-            with parts.PartWriter(out.folder, f"{STAGED}/blank.part") as writer:
-                writer.write(scorer().blank())
-            state = State(inputs, parts.pack(writer.schema), [f"{STAGED}/blank.part"])
+            blank = f"{STAGED}/blank.part"
+            state = State(inputs, parts.write(out.folder, blank, [scorer().blank()]), [blank])
         rewritten = state.rewritten + before.blank
         out.commit(replace(state, numbered=before.numbered, rewritten=rewritten, registry=before.registry))
     out.discard_staged()
@@ -110,9 +108,8 @@ def _copies(
 
 def _rewrite(folder: Folder, schema: pa.Schema, job: tuple[str, str, str]) -> str:
     """The name of a column that does not fit the schema, or nothing."""
-    name, copy, source = job
     try:
-        parts.rewrite(folder, name, copy, schema, source)
+        parts.rewrite(folder, schema, *job)
     except parts.Unfit as error:
         return str(error)
     return ""

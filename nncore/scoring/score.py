@@ -16,7 +16,7 @@ from nncore.scoring.owner import recipe_of, refuse_other_registry
 from nncore.scoring.piece import EXAMPLES, Scorer
 from nncore.scoring.plan import Plan, list_inputs, plan
 from nncore.scoring.publish import commit
-from nncore.scoring.stage import Staged, stage
+from nncore.scoring.stage import Staged, count_rejects, stage
 from nncore.sources.files import File, skipped
 from nncore.spec import Pipeline
 from nncore.store import scores
@@ -117,7 +117,7 @@ def publish(this: Scoring, work: Plan, scored: Scored) -> dict[str, Any]:
         staged = commit(this.out, this.before, work, staged, this.scorer, this.engine)
         this.out.mark(complete=not (unfinished or lost or staged.failures))
 
-    counts = staged.drift_counts.columns
+    counts, rejected = staged.drift_counts.columns, count_rejects(staged.receipts)[0]
     result = {
         "version": this.version,
         "rows": sum(receipt.rows for receipt in staged.receipts if not receipt.reused),
@@ -128,9 +128,9 @@ def publish(this: Scoring, work: Plan, scored: Scored) -> dict[str, Any]:
         "failures": [{"file": url, "reason": reason} for url, reason in staged.failures.items()],
         "out": folder.shown(),
         "rejects": {
-            "count": staged.rejected,
+            "count": rejected,
             "examples": [line for receipt in staged.receipts for line in receipt.examples][:EXAMPLES],
-            "folder": folder.shown(REJECTS) if staged.rejected and not blocked else "",
+            "folder": folder.shown(REJECTS) if rejected and not blocked else "",
         },
         "unseen": {name: int(count.unseen) for name, count in counts.items() if count.unseen},
         "missing": {name: int(count.missing) for name, count in counts.items() if count.missing},

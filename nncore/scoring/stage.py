@@ -28,10 +28,6 @@ class Staged:
     #: Why each of the bad files was not scored, by URL.
     failures: dict[str, str] = field(default_factory=dict)
 
-    @property
-    def rejected(self) -> int:
-        return sum(receipt.rejected for receipt in self.receipts)
-
     @cached_property
     def schemas(self) -> dict[str, str]:
         """The packed schema of each staged part."""
@@ -67,7 +63,7 @@ def stage(plan: Plan, scorer: Scorer, reading: Reading, out: ScoreFolder, engine
     out.discard_staged(but=list(stems.values()))
 
     items: list[Assignment | File] = [file for file in assigned if file.url not in plan.fingerprints]
-    items += [assignment for some in assigned.values() for assignment in some]
+    items += [work for some in assigned.values() for work in some]
     fingerprints: dict[str, str | Failure | None] = {**plan.fingerprints}
     receipts: dict[str, Receipt | Failure | None] = {}
     drift_counts, rows, total = DriftCounts(), 0, sum(map(len, assigned.values()))
@@ -91,7 +87,7 @@ def stage(plan: Plan, scorer: Scorer, reading: Reading, out: ScoreFolder, engine
     steady = dict(zip(assigned, engine.map(is_steady, list(assigned)), strict=True))
     whole: dict[File, list[Receipt]] = {}
     for file in filter(steady.get, assigned):
-        results = [fingerprints[file.url], *(receipts[assignment.stem] for assignment in assigned[file])]
+        results = [fingerprints[file.url], *(receipts[work.stem] for work in assigned[file])]
         if failure := next((result for result in results if isinstance(result, Failure)), None):
             failures[file.url] = failure.message
         elif None not in results:
@@ -115,16 +111,13 @@ def stage(plan: Plan, scorer: Scorer, reading: Reading, out: ScoreFolder, engine
             rejects=[name for receipt in whole[file] for name in receipt.rejects],
             relative=relative_path(file.url, out.folder),
         )
-    if staged.rejected:
-        run.warn("{:,} of {:,} rows are bad and were set aside.".format(*_rejects(staged.receipts)))
-    if sum(receipt.rows for receipt in staged.receipts) == rows:
+    rejected, total = count_rejects(staged.receipts)
+    if rejected:
+        run.warn(f"{rejected:,} of {total:,} rows are bad and were set aside.")
+    if total - rejected == rows:
         return staged
     # Rows that will not be published must not count as drift.
-    stored = (
-        out.folder.read_json([f"{assignment.stem}.receipt"])[0]
-        for file in good
-        for assignment in assigned[file]
-    )
+    stored = (out.folder.read_json([f"{work.stem}.receipt"])[0] for file in good for work in assigned[file])
     counts = (DriftCounts.from_json(receipt["drift_counts"]) for receipt in stored)
     return replace(staged, drift_counts=sum(counts, DriftCounts()))
 
@@ -134,7 +127,7 @@ def _too_many_rejects(whole: dict[File, list[Receipt]], allowed: float) -> dict[
     if _rejected_share([receipt for own in whole.values() for receipt in own]) <= allowed:
         return {}
     return {
-        file.url: "{:,} of {:,} rows are bad, ".format(*_rejects(own))
+        file.url: "{:,} of {:,} rows are bad, ".format(*count_rejects(own))
         + f"more than the share of {allowed:g} that `rejects` allows. The first: "
         + next(receipt.refusal for receipt in own if receipt.refusal)
         for file, own in whole.items()
@@ -142,14 +135,14 @@ def _too_many_rejects(whole: dict[File, list[Receipt]], allowed: float) -> dict[
     }
 
 
-def _rejects(receipts: list[Receipt]) -> tuple[int, int]:
+def count_rejects(receipts: list[Receipt]) -> tuple[int, int]:
     """The number of bad rows, and of all rows."""
     rejected = sum(receipt.rejected for receipt in receipts)
     return rejected, rejected + sum(receipt.rows for receipt in receipts)
 
 
 def _rejected_share(receipts: list[Receipt]) -> float:
-    rejected, rows = _rejects(receipts)
+    rejected, rows = count_rejects(receipts)
     return rejected / max(rows, 1)
 
 

@@ -2,8 +2,8 @@
 
 import base64
 import os
-from collections.abc import Sequence
-from contextlib import AbstractContextManager, ExitStack
+from collections.abc import Iterable, Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -51,32 +51,23 @@ def plain(schema: pa.Schema) -> pa.Schema:
     )
 
 
-class PartWriter(AbstractContextManager["PartWriter"]):
-    """Batches of one schema to one file, which appears if the block ends without an error and wrote a batch."""
-
-    def __init__(self, folder: Folder, name: str, *, durable: bool = True) -> None:
-        self._folder, self._name, self._durable, self._open = folder, name, durable, ExitStack()
-        self._writer: Any = None
-        self.schema: pa.Schema | None = None
-
-    def write(self, batch: pa.RecordBatch) -> None:
-        if self._writer is None:
-            self.schema = plain(batch.schema)
-            self._draft = self._open.enter_context(self._folder.draft())
-            self._sink = self._open.enter_context(pa.OSFile(os.fsencode(self._draft), "wb"))
-            self._writer = pq.ParquetWriter(self._sink, batch.schema, **_options(batch.schema))
-            self._open.enter_context(self._writer)
-            self._writer.add_key_value_metadata({"ARROW:schema": pack(self.schema)})
-        self._writer.write_batch(batch)
-
-    def __exit__(self, *error: Any) -> None:
-        if error[0] or self._writer is None:
-            self._open.__exit__(*error)
-            return
-        with self._open:
-            self._writer.close()
-            self._sink.close()
-            self._folder.place(self._draft, self._name, durable=self._durable)
+def write(folder: Folder, name: str, batches: Iterable[pa.RecordBatch], *, durable: bool = True) -> str:
+    """Write batches of one schema as a part, and return its packed schema. With no batch there is neither."""
+    batches = iter(batches)
+    if (batch := next(batches, None)) is None:
+        return ""
+    schema = pack(plain(batch.schema))
+    with folder.draft() as draft:
+        with (
+            pa.OSFile(os.fsencode(draft), "wb") as sink,
+            pq.ParquetWriter(sink, batch.schema, **_options(batch.schema)) as writer,
+        ):
+            writer.add_key_value_metadata({"ARROW:schema": schema})
+            while batch is not None:
+                writer.write_batch(batch)
+                batch = next(batches, None)
+        folder.place(draft, name, durable=durable)
+    return schema
 
 
 def _options(schema: pa.Schema) -> dict[str, Any]:
@@ -116,7 +107,7 @@ class Unfit(Exception):
     """The column that it names has a value that the wider type would change, as a float does a 19-digit integer."""
 
 
-def rewrite(folder: Folder, name: str, target: str, schema: pa.Schema, source: str) -> None:
+def rewrite(folder: Folder, schema: pa.Schema, name: str, target: str, source: str) -> None:
     """Copy a part into another schema, under its input's present name if `source` gives one."""
 
     def column(batch: pa.RecordBatch, field: pa.Field) -> pa.Array:
@@ -129,8 +120,10 @@ def rewrite(folder: Folder, name: str, target: str, schema: pa.Schema, source: s
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError) as error:
             raise Unfit(field.name) from error
 
-    with folder.open(name) as file, PartWriter(folder, target) as writer:
+    with folder.open(name) as file:
         part = pq.ParquetFile(file)
-        for group in range(part.num_row_groups):
-            for batch in part.read_row_group(group, use_threads=False).to_batches():
-                writer.write(pa.record_batch([column(batch, field) for field in schema], schema=schema))
+        groups = (part.read_row_group(k, use_threads=False) for k in range(part.num_row_groups))
+        batches = chain.from_iterable(group.to_batches() for group in groups)
+        write(
+            folder, target, (pa.record_batch([column(b, f) for f in schema], schema=schema) for b in batches)
+        )

@@ -106,12 +106,13 @@ class Registry:
         stamps = {"version": version, "created": document["created"], "checksum": document["checksum"]}
         return dict(document["record"]) | stamps
 
-    def summaries(self) -> list[Json]:
-        """A line for each version: version, created, checksum, rows, layers, accuracy, log_loss, passed."""
-        return self._summaries(self.versions())
+    def summaries(self, versions: list[int] | None = None) -> list[Json]:
+        """A line for these versions, or all: version, created, checksum, rows, layers, accuracy, log_loss, passed."""
+        found = self._written(versions := versions or self.versions())
+        return [found.get(version) or _summarise(version, self._document(version)) for version in versions]
 
     def summary(self, version: int) -> Json:
-        return self._summaries([version])[0]
+        return self.summaries([version])[0]
 
     def checksums(self, versions: list[int] | None = None) -> dict[int, str]:
         """The checksum of these versions, or of all. Pruned ones count, and unreadable ones are left out."""
@@ -220,10 +221,6 @@ class Registry:
         contents = zip(written, self.folder.read([_summary(version) for version in written]), strict=True)
         found = {version: parsed(data, version=int, created=str, checksum=str) for version, data in contents}
         return {version: summary for version, summary in found.items() if summary}
-
-    def _summaries(self, versions: list[int]) -> list[Json]:
-        found = self._written(versions)
-        return [found.get(version) or _summarise(version, self._document(version)) for version in versions]
 
     def _moves(self, numbers: list[int]) -> list[Json]:
         try:

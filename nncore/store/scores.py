@@ -68,6 +68,11 @@ class State:
     def files(self) -> list[str]:
         return self.blank + [name for one in self.inputs for name in one.parts + one.rejects]
 
+    def with_files(self, change: Callable[[list[str]], list[str]]) -> "State":
+        """The state with each of its lists of files changed."""
+        inputs = [replace(one, parts=change(one.parts), rejects=change(one.rejects)) for one in self.inputs]
+        return replace(self, inputs=inputs, blank=change(self.blank))
+
 
 _STATE = TypeAdapter(State)
 
@@ -99,13 +104,8 @@ class ScoreFolder:
         """Finish the last commit. Returns its state, less the files that somebody has deleted since."""
         state = self.stored()
         lost = self._settle(state)
-
-        def left(names: list[str]) -> list[str]:
-            return [name for name in names if name not in lost]
-
         whole = [one if lost.isdisjoint(one.parts) else replace(one, recipe="") for one in state.inputs]
-        inputs = [replace(one, parts=left(one.parts), rejects=left(one.rejects)) for one in whole]
-        return replace(state, inputs=inputs, blank=left(state.blank))
+        return replace(state, inputs=whole).with_files(lambda names: [n for n in names if n not in lost])
 
     def stored(self) -> State:
         """The last commit. Format 1 differs only in lacking fields, which take their defaults."""
@@ -181,16 +181,8 @@ class ScoreFolder:
             name: (f"{REJECTS}/part-{n:08}.jsonl" if name.endswith(".jsonl") else f"part-{n:08}.parquet")
             for n, name in enumerate(staged, state.numbered)
         }
-
-        def placed(files: list[str]) -> list[str]:
-            return [names.get(name, name) for name in files]
-
         state = replace(
-            state,
-            inputs=[
-                replace(one, parts=placed(one.parts), rejects=placed(one.rejects)) for one in state.inputs
-            ],
-            blank=placed(state.blank),
+            state.with_files(lambda files: [names.get(name, name) for name in files]),
             numbered=state.numbered + len(names),
             arriving={name: waiting for waiting, name in names.items()},
             sizes={names.get(name, name): sizes[name] for name in state.files if name in sizes},

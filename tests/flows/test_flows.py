@@ -86,8 +86,8 @@ def test_a_training_is_drawn_as_a_chain_of_tasks(served, job):
 
 def test_in_a_pipeline_scoring_is_drawn_after_training(served, job):
     thetapipe.pipeline(job)
-    drawn = edges(served, served.named(job.name)[0]["id"], "publish")
-    assert {("promote", "ingest"), ("ingest", "score"), ("score", "publish")} <= drawn
+    drawn = edges(served, served.named(job.name)[0]["id"], "publish (score)")
+    assert {("promote (train)", "ingest (score)"), ("score (score)", "publish (score)")} <= drawn
 
 
 def test_prefect_neither_walks_nor_keeps_what_tasks_pass_on(job, monkeypatch):

@@ -125,7 +125,7 @@ def test_a_crash_on_s3_is_made_good(s3, monkeypatch, step):
 
 
 @pytest.mark.parametrize("step", range(0, 30, 2))
-def test_a_stage_can_be_retried_after_a_passing_fault(local, monkeypatch, step):
+def test_scoring_can_be_retried_after_a_passing_fault(local, monkeypatch, step):
     class Retrying(Run):
         def perform(self, name, step, arguments):
             try:

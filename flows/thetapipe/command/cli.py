@@ -187,18 +187,16 @@ def main() -> None:
     except BrokenPipeError:  # A reader such as `head` has seen enough.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(141)
-    except (UserError, OSError) as error:
-        note("error", without_credentials(str(error)), "red")
-        sys.exit(1)
-    except MemoryError:
-        note("error", "The machine ran out of memory. Give a smaller --memory or --hidden.", "red")
-        sys.exit(1)
     except Exception as error:
-        note("error", without_credentials(_unexpected(error)), "red")
+        note("error", without_credentials(_explained(error)), "red")
         sys.exit(1)
 
 
-def _unexpected(error: Exception) -> str:
+def _explained(error: Exception) -> str:
+    if isinstance(error, UserError | OSError):
+        return str(error)
+    if isinstance(error, MemoryError):
+        return "The machine ran out of memory. Give a smaller --memory or --hidden."
     cause = f"{type(error).__name__}: {error}".rstrip(".")
     if may_pass(error):
         return f"{cause}. Check the connection, and run the same command again."

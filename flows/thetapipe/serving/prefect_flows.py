@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable
+from contextlib import nullcontext
 from datetime import UTC, datetime
 from functools import partial
 from typing import Any
@@ -30,9 +31,7 @@ class JobFlow(Flow[[Pipeline], Result]):
 
     def __init__(self, fn: Callable[[Pipeline], Result]) -> None:
         def run_name() -> str:
-            return (
-                f"{fn.__name__} {job_name(runtime.parameters['job'])} {datetime.now(UTC):%Y-%m-%d %H:%M:%S}"
-            )
+            return f"{fn.__name__} {job_name(runtime.parameters['job'])} {datetime.now(UTC):%F %T}"
 
         super().__init__(fn, flow_run_name=run_name, persist_result=False)
 
@@ -46,9 +45,7 @@ class JobFlow(Flow[[Pipeline], Result]):
         return {"job": validate(parameters.get("job", {}), lambda key: ".".join(map(str, key[:2])) or "job")}
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if FlowRunContext.get():
-            return super().__call__(*args, **kwargs)
-        with api.connected():
+        with nullcontext() if FlowRunContext.get() else api.connected():
             return super().__call__(*args, **kwargs)
 
 

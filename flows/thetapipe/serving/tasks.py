@@ -42,6 +42,8 @@ class PrefectRun(Run):
         #: The state of the task that made each result, by the result's id(), and that of the latest task.
         self._makers: dict[int, State[None]] = {}
         self._latest: list[State[None]] = []
+        #: What tells the tasks of a pipeline's flows apart, as each flow has an `ingest`.
+        self._suffix = ""
 
     def perform(self, name: str, step: Callable[..., T], arguments: Sequence[Any]) -> T:
         """Run a step as a task, with an edge from each task that made one of its arguments.
@@ -58,7 +60,9 @@ class PrefectRun(Run):
                 results.append(calls.pop()())
 
         upstream = [self._makers[id(argument)] for argument in arguments if id(argument) in self._makers]
-        task = Task(work, name=name, task_run_name=name, cache_policy=NO_CACHE, persist_result=False)
+        task = Task(
+            work, name=name, task_run_name=name + self._suffix, cache_policy=NO_CACHE, persist_result=False
+        )
         state = task(wait_for=upstream or self._latest, return_state=True)
         state.result()  # This raises the step's error, if it had one.
         self._makers[id(results[0])], self._latest = state, [state]
@@ -66,6 +70,7 @@ class PrefectRun(Run):
 
     def retried(self, name: str, work: Callable[[], T]) -> T:
         """After a transient fault the flow starts again, and resumes from what it has saved."""
+        self._suffix = "" if name == runtime.flow_name else f" ({name})"
         for delay in [*RETRY_DELAYS, None]:
             try:
                 with _without_credentials():
