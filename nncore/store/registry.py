@@ -18,10 +18,12 @@ if TYPE_CHECKING:
     from nncore.store.checkpoint import Checkpoint
 
 Json = dict[str, Any]
+#: Pruning removes a checkpoint of this age. A training that nobody resumed in a week has been abandoned.
+CHECKPOINT_SECONDS = 7 * DAY
 
 
 class Conflict(RuntimeError):
-    """The champion changed while a challenger was being judged against it."""
+    """The champion changed while a challenger was being compared with it."""
 
 
 def _theta(version: int) -> str:
@@ -104,12 +106,13 @@ class Registry:
         stamps = {"version": version, "created": document["created"], "checksum": document["checksum"]}
         return dict(document["record"]) | stamps
 
-    def summaries(self) -> list[Json]:
-        """A line for each version: version, created, checksum, rows, layers, accuracy, log_loss, passed."""
-        return self._summaries(self.versions())
+    def summaries(self, versions: list[int] | None = None) -> list[Json]:
+        """A line for these versions, or all: version, created, checksum, rows, layers, accuracy, log_loss, passed."""
+        found = self._written(versions := versions or self.versions())
+        return [found.get(version) or _summarise(version, self._document(version)) for version in versions]
 
     def summary(self, version: int) -> Json:
-        return self._summaries([version])[0]
+        return self.summaries([version])[0]
 
     def checksums(self, versions: list[int] | None = None) -> dict[int, str]:
         """The checksum of these versions, or of all. Pruned ones count, and unreadable ones are left out."""
@@ -146,7 +149,7 @@ class Registry:
         """Undo the last promotion that still stands, and return the new champion."""
 
         def decide(log: list[Json]) -> Json:
-            *earlier, champion = _succession(log)
+            *earlier, champion = _rollback_stack(log)
             if not earlier:
                 raise UserError(
                     f"{self.url} has no champion before version {champion} to roll back to. "
@@ -174,22 +177,22 @@ class Registry:
 
         # It goes through the log, so that a promotion at the same moment comes wholly before or after it.
         def decide(log: list[Json]) -> Json | None:
-            removed = sorted(old - set(_succession(log)[-2:]) - _pruned(log))
+            removed = sorted(old - set(_rollback_stack(log)[-2:]) - _pruned(log))
             return {"action": "prune", "version": log[-1]["version"], "removed": removed} if removed else None
 
         removed = sorted(_pruned(self._append(decide)).intersection(versions))
-        # The summary stays behind, and holds the number.
+        # The summary stays, so that the version's number is never used again.
         for version in sorted(set(removed).difference(self._written(removed))):
             self.folder.write_json(_summary(version), self.summary(version))
         self.folder.delete([_theta(version) for version in removed])
         checkpoints = [f"checkpoints/{name}" for name in self.folder.names("checkpoints")]
         with suppress(FileNotFoundError):
-            self.folder.delete([name for name in checkpoints if self.folder.age(name) > 7 * DAY])
+            self.folder.delete([name for name in checkpoints if self.folder.age(name) > CHECKPOINT_SECONDS])
         self.folder.sweep()
         return removed
 
     def note_evaluation(self, version: int, metrics: Json) -> None:
-        """Add to the track of versions on labels that arrived later."""
+        """Record a version's metrics on labels that arrived after it was trained."""
         entry = metrics | {"time": now(), "version": version}
         self.folder.write_json(f"evaluations/{digest(entry)}.json", entry)
 
@@ -218,10 +221,6 @@ class Registry:
         contents = zip(written, self.folder.read([_summary(version) for version in written]), strict=True)
         found = {version: parsed(data, version=int, created=str, checksum=str) for version, data in contents}
         return {version: summary for version, summary in found.items() if summary}
-
-    def _summaries(self, versions: list[int]) -> list[Json]:
-        found = self._written(versions)
-        return [found.get(version) or _summarise(version, self._document(version)) for version in versions]
 
     def _moves(self, numbers: list[int]) -> list[Json]:
         try:
@@ -275,7 +274,7 @@ def _pruned(log: list[Json]) -> set[int]:
     return {version for entry in log for version in entry.get("removed", [])}
 
 
-def _succession(log: list[Json]) -> list[int]:
+def _rollback_stack(log: list[Json]) -> list[int]:
     """The champions that rollbacks would go back through, the present one last."""
     line: list[int] = []
     for entry in log:
