@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -11,10 +12,13 @@ from nncore.errors import UserError
 from nncore.features.columns import Columns, ColumnSpec
 from nncore.features.drift_counts import DriftCounts
 from nncore.features.encoder import Encoder
+from nncore.features.known_rows import KnownRows
 from nncore.features.numbers import Numbers
 from nncore.features.split import Split
 from nncore.features.target import Target
+from nncore.network.block import Block
 from nncore.network.decision import Decision
+from nncore.network.ensemble import Ensemble
 from nncore.network.propagation import logits, output_rows
 from nncore.network.theta import Array, Network
 
@@ -39,6 +43,36 @@ class Model:
     split: Split = field(default_factory=Split)
     #: How the training rows were distributed.
     reference: DriftCounts | None = None
+    ensemble: Ensemble = field(default_factory=Ensemble)
+    #: The column whose values have effects of their own, which were fitted after the members.
+    entity: str = ""
+    known_rows: KnownRows | None = None
+
+    @cached_property
+    def members(self) -> list[Network]:
+        return self.ensemble.members(self.network)
+
+    @cached_property
+    def _quickest(self) -> Network:
+        return self.ensemble.skipping_zeros(self.network)
+
+    def out_of_fold(self, block: Block, folds: Array) -> Array:
+        """z⁽ᴸ⁾ of each row by the member of its fold, or 0 where it is in none."""
+        z = np.zeros((len(block), self.network.sizes[-1]), self.network.flat.dtype)
+        for number, member in enumerate(self.members):
+            rows = np.flatnonzero(folds == number)
+            z[rows] = logits(member, block[rows])
+        return z
+
+    def thresholds(self) -> dict[str, Any]:
+        """For two classes, the positive one, and the probability of it from which it is predicted."""
+        if self.target.units > 1 or self.target.multilabel:
+            return {}
+        positive, [second] = self.target.positive, self.decision.thresholds
+        return {
+            "positive": self.target.names[positive],
+            "threshold": round(second if positive else 1 - second, 12),
+        }
 
     @property
     def specs(self) -> list[ColumnSpec]:
@@ -46,7 +80,7 @@ class Model:
 
     def score(self, columns: Columns, *, raw: bool = False) -> Scored:
         block, drift_counts = self.encoder.encode(columns)
-        network, decision, step = self.network, self.decision, output_rows(self.network)
+        network, decision, step = self._quickest, self.decision, output_rows(self.network)
         count, dtype = len(block), network.flat.dtype
         probabilities = np.empty((count, len(self.target.names)), dtype, order="F")
         h = np.empty((count, network.sizes[-1]), dtype, order="F") if raw else None
@@ -90,15 +124,15 @@ class Model:
             "lambda": self.lam,
             "split": asdict(self.split),
             "reference": self.reference and self.reference.to_json(),
+            "ensemble": asdict(self.ensemble),
+            "entity": self.entity,
+            "known_rows": self.known_rows and asdict(self.known_rows),
         }
 
     @classmethod
     def restore(cls, thetas: Sequence[Array], description: dict[str, Any]) -> Self:
-        split, reference = description["split"], description["reference"]
-        specs = {
-            "key": tuple(ColumnSpec(*spec) for spec in split["key"]),
-            "time": split["time"] and ColumnSpec(*split["time"]),
-        }
+        """Format 1 has no ensemble, entity or known rows."""
+        reference, known_rows = description["reference"], description.get("known_rows")
         return cls(
             Network.of(thetas, description["activation"], description["output"]),
             Encoder.restore(description["encoder"]),
@@ -106,8 +140,11 @@ class Model:
             Decision(**description["decision"]),
             description["id"],
             description["lambda"],
-            Split(**split | specs),
+            Split.restore(description["split"]),
             reference and DriftCounts.from_json(reference),
+            Ensemble(**description.get("ensemble", {})),
+            description.get("entity", ""),
+            known_rows and KnownRows.restore(known_rows),
         )
 
     @classmethod

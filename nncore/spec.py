@@ -106,7 +106,22 @@ class Train(Input):
     class_weight: Literal["none", "balanced"] | dict[str, Annotated[float, Field(gt=0)]] = Field(
         "none", description="Weights by class, or 'balanced' to give every class the same total."
     )
-    time: str = Field("", description="A time column. The newest rows are then the holdout.")
+    time: str = Field(
+        "", description="A time column. The reported figure then comes from predicting later rows."
+    )
+    group: str = Field(
+        "", description="A column whose rows stay together, such as the customer. By default it is detected."
+    )
+    positive: str = Field(
+        "",
+        description="Of two classes, the one that `threshold` is for. By default 1, true, yes or the rarer.",
+    )
+    members: int = Field(
+        0,
+        ge=0,
+        le=64,
+        description="The networks that are averaged. With 0, up to 8; or one if `hidden` or `lambda` is given.",
+    )
     hidden: Shapes = Field(
         [],
         description="Units in each hidden layer, such as 256,64; 0 is the logistic unit. "
@@ -116,7 +131,7 @@ class Train(Input):
         [],
         alias="lambda",
         title="Lambda",
-        description="The penalty λ. Several are searched. By default the validation rows choose it.",
+        description="The penalty λ. Several are searched. By default it is learnt.",
     )
     optimizer: Literal["auto", "whitened", "lbfgs", "adam", "gd"] = Field(
         "auto", description="How Θ is found."
@@ -132,20 +147,25 @@ class Train(Input):
     )
     precision: Literal["float32", "float64"] = Field("float32", description="The type of Θ and the features.")
     scaling: bool = Field(True, description="Scale numbers and give them knots. Off, they enter as they are.")
-    validation: bool = Field(True, description="Hold rows out, for validation and the gate. Off, all train.")
+    validation: bool = Field(
+        True, description="Leave a fold out of each member, for validation and the gate."
+    )
     early_stopping: bool = Field(True, description="Stop when validation stops improving; keep the best Θ.")
     threshold: Literal["f1", "accuracy", "balanced_accuracy"] | Annotated[float, Field(gt=0, lt=1)] = Field(
         0.5,
-        description="For two classes and multilabel: the probability that means yes, or a metric to choose it by.",
+        description="The probability from which the positive class or a label is predicted, or a metric to set it by.",
     )
     warm_start: str = Field("", description="A version to go on from: a number, or 'champion'.")
+    promote: bool = Field(
+        True, description="Promote the version if it passes the gate. Off, it is saved as a trial."
+    )
     time_limit: float = Field(
         0, ge=0, description="Seconds after which the best model so far is kept. 0 is no limit."
     )
 
 
 class Gate(Settings):
-    """Floors that a challenger must meet on the holdout, besides matching the champion."""
+    """Floors that a challenger must meet, besides being no worse than the champion."""
 
     min_accuracy: float = Field(0, ge=0, le=1, description="The lowest accuracy that may be promoted.")
     min_auc: float = Field(0, ge=0, le=1, description="The lowest AUC that may be promoted.")

@@ -1,5 +1,6 @@
 """A dask.distributed cluster. Its workers read the rows and keep them; a lost chunk is computed again."""
 
+from contextlib import ExitStack
 from typing import Any
 
 import dask.config
@@ -23,11 +24,14 @@ class Cluster(Engine):
             raise OSError(
                 f"No Dask scheduler answers at {scheduler}. Start one, or leave `scheduler` out."
             ) from error
+        # Θ is in each graph on purpose: unlike scattered data, it outlives any worker.
+        self._settings = ExitStack()
+        self._settings.enter_context(
+            dask.config.set({"distributed.admin.large-graph-warning-threshold": "1TB"})
+        )
 
     def _compute(self, graph: Graph, keys: list[Any], fetch: int, ended: Ended, parallel: bool) -> list[Any]:
-        # Θ is in the graph on purpose: unlike scattered data, it outlives any worker.
-        with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1TB"}):
-            futures = self._client.get(graph.tasks, keys, sync=False)
+        futures = self._client.get(graph.tasks, keys, sync=False)
         values = dict.fromkeys(keys[:fetch])
         try:
             for future in as_completed(futures, loop=self._client.loop):
@@ -43,3 +47,4 @@ class Cluster(Engine):
 
     def close(self) -> None:
         self._client.close()
+        self._settings.close()

@@ -1,5 +1,6 @@
 """Computing graphs on this machine's threads. A cluster does the same through its subclass."""
 
+import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -35,6 +36,7 @@ class Engine:
         self.reserved = BASE_BYTES + self.threads * THREAD_BYTES
         self.chunk_budget = MemoryBudget(budget - self.reserved)
         self._pool: ThreadPoolExecutor | None = None
+        self._thread = threading.local()
 
     def run(
         self,
@@ -63,6 +65,7 @@ class Engine:
     def _compute(self, graph: Graph, keys: list[Any], fetch: int, ended: Ended, parallel: bool) -> list[Any]:
         """The values of the first `fetch` keys, and handles to the others. On threads a value is its own handle."""
         self._pool = self._pool or ThreadPoolExecutor(self.threads, "thetapipe")
+        parallel = parallel and not getattr(self._thread, "is_one_of_many", False)
         threaded = partial(dask.threaded.get, pool=self._pool, chunksize=1)
         get = threaded if parallel and len(graph.tasks) > 2 else dask.get  # type: ignore[attr-defined]
         try:
@@ -70,6 +73,19 @@ class Engine:
         except BaseException:
             self._drain()
             raise
+
+    def side_by_side(self, function: Callable[[int], R], count: int) -> list[R]:
+        """function(k) for each k below `count`, on threads of this process. Each may run graphs of its own."""
+        threads = count if self.may_repeat else min(count, self.threads)
+
+        def call(k: int) -> R:
+            self._thread.is_one_of_many = count >= self.threads  # Then the cores are busy already.
+            return function(k)
+
+        if threads == 1:
+            return [*map(function, range(count))]
+        with ThreadPoolExecutor(threads, "thetapipe-member") as pool:
+            return list(pool.map(call, range(count)))
 
     def close(self) -> None:
         self._drain()

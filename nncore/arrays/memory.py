@@ -38,7 +38,9 @@ def for_scoring(sizes: Sequence[int], itemsize: int, columns: int) -> Need:
     return Need(2 * count_parameters(sizes) * itemsize, columns * COLUMN_BYTES + sizes[-1] * CLASS_BYTES)
 
 
-def for_training(sizes: Sequence[int], itemsize: int, optimizer: str, head: int, rows: int) -> Need:
+def for_training(
+    sizes: Sequence[int], itemsize: int, optimizer: str, head: int, rows: int, *, covariance: bool
+) -> Need:
     """To train one network, whose `head` leading inputs are updated at every step."""
     parameters, (kept, working) = count_parameters(sizes), COPIES[optimizer]
     shared, batch_rows = kept * parameters, BATCH_ROWS
@@ -46,7 +48,7 @@ def for_training(sizes: Sequence[int], itemsize: int, optimizer: str, head: int,
         # It keeps several more arrays for each weight that it updates at every step, and decomposes the
         # covariance of each layer's inputs and of each layer's δ.
         shared += 6 * count_parameters([head, *sizes[1:]])
-        shared += 16 * head**2 + 8 * sum(units**2 for units in sizes[1:-1]) + 2 * sizes[-1] ** 2
+        shared += 16 * head**2 * covariance + 8 * sum(units**2 for units in sizes[1:-1]) + 2 * sizes[-1] ** 2
         batch_rows = min(max(rows // 300, SMALL_DATA_BATCH_ROWS), LARGE_DATA_BATCH_ROWS)
     activations = 3 * min(batch_rows, rows) * sum(sizes[1:])
     per_thread = max((working * parameters + activations) * itemsize, sizes[-1] * CLASS_BYTES)

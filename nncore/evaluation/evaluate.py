@@ -89,7 +89,14 @@ def evaluate_cost(this: Evaluation, pieces: list[Bundle]) -> dict[str, Any]:
     if run.id:  # A flow run keeps its figures. The command alone leaves the registry as it is.
         figures = {key: result[key] for key in ("rows", "cost", "accuracy", "log_loss", "auc")}
         this.registry.note_evaluation(this.version, figures)
-    return {"version": this.version, "lambda": lam, **result, **skipped, "warnings": run.warnings}
+    return {
+        "version": this.version,
+        "lambda": lam,
+        **result,
+        **model.thresholds(),
+        **skipped,
+        "warnings": run.warnings,
+    }
 
 
 def _weight(name: str, files: list[sources.File], job: Pipeline) -> ColumnSpec | None:

@@ -70,10 +70,10 @@ class Outcomes:
 
     @classmethod
     def of(cls, network: Network, decision: Decision, block: Block) -> Self:
-        return summed(network, block, partial(cls._of, network, decision))
+        return summed(network, block, partial(cls.of_logits, network, decision))
 
     @classmethod
-    def _of(cls, network: Network, decision: Decision, block: Block, z: Array) -> Self:
+    def of_logits(cls, network: Network, decision: Decision, block: Block, z: Array) -> Self:
         assert block.labels is not None
         labels = block.labels
         w = np.ones(len(block)) if block.weights is None else block.weights.astype(np.float64)
@@ -103,7 +103,7 @@ class Outcomes:
         return cls(
             len(block),
             block.m,
-            weighted_loss(network, z, block)[0],
+            weighted_loss(network, z.copy(), block)[0],
             log_loss,
             float(w @ right),
             by_class,

@@ -1,52 +1,80 @@
-"""Which rows train, which validate, and which are held out for the gate."""
+"""Folds: which rows each member of an ensemble leaves out."""
 
 from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 
-from nncore.features.buffers import to_numpy
+from nncore.features.buffers import to_numpy, valid
 from nncore.features.columns import Columns, ColumnSpec
 from nncore.features.hashing import row_hashes
 from nncore.network.theta import Array
 
-TRAINING, VALIDATION, HOLDOUT = range(3)
+#: The folds begin at multiples of 1 / FOLDS, however many members there are up to that, so versions share them.
+FOLDS = 8
+#: A member also leaves out this share of the next member's fold. Two members' predictions for those rows show
+#: how much averaging gains.
+OVERLAP = 1 / 8
 
 
 @dataclass(frozen=True)
 class Split:
-    """A row's hash is a place in [0, 1). The holdout starts at 0, and validation ends at 1.
-
-    The holdout's share never varies, so no row changes sides as the data grows.
-    """
+    """A row's hash is a place in [0, 1), which never changes as the data grows. A fold is a range of places."""
 
     #: The id, or else the feature columns.
     key: tuple[ColumnSpec, ...] = ()
-    validation: float = 0.0
-    holdout: float = 0.0
-    #: With a time column, the holdout is the rows after `cutoff`, in place of a share.
+    #: The columns that rows of one entity share. Where they have a value, they are hashed in place of the key.
+    group: tuple[ColumnSpec, ...] = ()
+    members: int = 1
+    #: The share of the places in one fold. With 0, nothing is left out.
+    share: float = 0.0
+    #: A version in format 1 with a time column left out the rows after `cutoff`, and no fold.
     time: ColumnSpec | None = None
     cutoff: float = 0.0
-    #: And the rows from this time up to `cutoff` validate, so that the choices made on them hold for later rows.
-    validation_cutoff: float = 0.0
 
     @property
     def specs(self) -> list[ColumnSpec]:
-        return [*self.key, *([self.time] if self.time else [])]
-
-    def sides(self, columns: Columns, rows: int) -> Array:
-        """TRAINING, VALIDATION or HOLDOUT for each row."""
-        sides = np.full(rows, TRAINING, np.int8)
-        if self.validation or self.holdout:
-            place = self.places(columns, rows)
-            sides[place >= 1 - self.validation] = VALIDATION
-            sides[place < self.holdout] = HOLDOUT
-        if self.time:
-            time = to_numpy(columns[self.time], -np.inf).astype(np.float64)
-            sides[time > self.validation_cutoff] = VALIDATION
-            sides[time > self.cutoff] = HOLDOUT
-        return sides
+        return [*self.key, *self.group, *([self.time] if self.time else [])]
 
     def places(self, columns: Columns, rows: int) -> Array:
-        return np.asarray(
-            (row_hashes({spec: columns[spec] for spec in self.key}, rows) >> np.uint64(11)) / 2.0**53
+        known = (
+            np.logical_or.reduce([valid(columns[spec]) for spec in self.group]) if self.group else np.False_
         )
+        hashes = row_hashes({spec: columns[spec] for spec in (self.group if known.any() else self.key)}, rows)
+        if known.any() and not known.all():
+            hashes = np.where(known, hashes, row_hashes({spec: columns[spec] for spec in self.key}, rows))
+        return np.asarray((hashes >> np.uint64(11)) / 2.0**53)
+
+    def in_fold(self, places: Array, member: int) -> Array:
+        return np.asarray(self._from_start(places, member) < self.share)
+
+    def in_overlap(self, places: Array, member: int) -> Array:
+        """The rows of this member's fold that the member before it leaves out too."""
+        has_one_before = member > 0 or self.members >= FOLDS
+        return np.asarray(self._from_start(places, member) < self.share * OVERLAP * has_one_before)
+
+    def trains(self, places: Array, member: int) -> Array:
+        following = (member + 1) % self.members
+        return ~(self.in_fold(places, member) | self.in_overlap(places, following))
+
+    def folds(self, columns: Columns, places: Array) -> Array:
+        """For each row, the member that did not learn from it, or −1."""
+        if self.time:
+            return np.where(to_numpy(columns[self.time], -np.inf) > self.cutoff, 0, -1)
+        folds = np.full(len(places), -1)
+        for member in range(self.members):
+            folds[self.in_fold(places, member)] = member
+        return folds
+
+    def _from_start(self, places: Array, member: int) -> Array:
+        return np.asarray((places - member / max(FOLDS, self.members)) % 1)
+
+    @classmethod
+    def restore(cls, stored: dict[str, Any]) -> Self:
+        """Format 1 had one network, whose holdout is its fold."""
+        key, group = (tuple(ColumnSpec(*spec) for spec in stored.get(name, ())) for name in ("key", "group"))
+        share, time = (
+            stored["share" if "share" in stored else "holdout"],
+            stored["time"] and ColumnSpec(*stored["time"]),
+        )
+        return cls(key, group, stored.get("members", 1), share, time, stored["cutoff"])

@@ -1,7 +1,8 @@
 """The label column: its classes, and its values as class codes."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -9,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nncore.errors import MAX_CLASSES, UserError, listing
+from nncore.errors import MAX_CLASSES, UserError, listing, nearest
 from nncore.features.buffers import from_numpy, list_parts, strings, to_numpy
 from nncore.features.columns import ColumnSpec
 from nncore.features.values import NO_AND_YES, answers, canonical, folded
@@ -30,6 +31,8 @@ class Target:
     #: Each class's share of the training rows; empty for imported weights.
     prior: tuple[float, ...] = ()
     spelling: str = ""
+    #: Of two classes, the one that a threshold is for. In format 1 it was always the second.
+    positive: int = 1
 
     @classmethod
     def fitted(cls, spec: ColumnSpec, own_type: pa.DataType, frequencies: Frequencies, m: float) -> Self:
@@ -62,18 +65,27 @@ class Target:
     def units(self) -> int:
         return len(self.names) if self.multilabel else output_units(len(self.names))
 
-    def guess_losses(self, labels: Array) -> Array:
-        """The log loss of each row when the prior is the guess."""
+    def with_positive(self, name: str) -> Self:
+        """By default the positive class is the one that means yes, or else the rarer."""
+        if self.units > 1 or self.multilabel:
+            return self
+        if name and (place := int(positions(strings([name]), strings(self.names))[0])) < 0:
+            raise UserError(f"`positive` names {name!r}, which is not a class. {nearest(name, self.names)}")
+        return replace(self, positive=place if name else default_positive(self.names, self.prior))
+
+    def guess_log_loss(self, shares: Array) -> float:
+        """The log loss of always guessing the prior, on rows whose classes have these shares."""
         p = np.clip(self.prior, 1e-9, 1 - 1e-9)
-        return np.asarray(
-            -np.log(np.where(labels, p, 1 - p)).mean(axis=1) if self.multilabel else -np.log(p)[labels]
+        return float(
+            -np.mean(shares * np.log(p) + (1 - shares) * np.log1p(-p))
+            if self.multilabel
+            else -shares @ np.log(p)
         )
 
     @property
     def entropy(self) -> float:
-        """The same on average, over the training rows."""
-        p = np.clip(self.prior, 1e-9, 1 - 1e-9)
-        return float(-np.mean(p * np.log(p) + (1 - p) * np.log1p(-p)) if self.multilabel else -p @ np.log(p))
+        """The same on the training rows."""
+        return self.guess_log_loss(np.array(self.prior))
 
     @cached_property
     def classes(self) -> pa.Array:
@@ -105,6 +117,16 @@ class Target:
         return pa.ListArray.from_arrays(
             from_numpy(offsets), self.classes.take(from_numpy(np.nonzero(chosen)[1]))
         )
+
+
+def default_positive(names: Sequence[str], shares: Sequence[float]) -> int:
+    """Of two classes, the 1, true or yes; or else the rarer; or else the second."""
+    words = folded(strings(names)).to_pylist()
+    for no, yes in (*NO_AND_YES, ("-1", "1")):
+        # Beside 2 or F, a 1 or a T is just another code.
+        if yes in words and (no in words or len(yes) > 1):
+            return int(words.index(yes))
+    return int(shares[1] <= shares[0])
 
 
 def refuse_many_classes(label: str, count: int) -> None:

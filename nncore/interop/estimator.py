@@ -1,7 +1,7 @@
 """The scikit-learn estimator: its conventions, around the same training as the command's."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, Self
@@ -18,6 +18,7 @@ from nncore.arrays.connect import engine_for
 from nncore.errors import UserError
 from nncore.evaluation.labelled import Source
 from nncore.features.columns import Columns, ColumnSpec
+from nncore.features.target import default_positive
 from nncore.interop import naming, partitions
 from nncore.interop.inputs import is_lazy, is_table
 from nncore.interop.predictor import Predictor
@@ -26,10 +27,10 @@ from nncore.network.theta import Array
 from nncore.run import Run
 from nncore.spec import Train
 from nncore.training.fit import Fitting, fit
-from nncore.training.prepare import DISTINCT_ROWS
+from nncore.training.folds import DISTINCT_ROWS, ENSEMBLE_DISTINCT_ROWS
 
-#: The names of the columns that y and the weights take beside X.
-LABEL, WEIGHT = "(y)", "(sample_weight)"
+#: The names of the columns that y, the weights and the groups take beside X.
+LABEL, WEIGHT, GROUP = "(y)", "(sample_weight)", "(groups)"
 #: How scikit-learn checks an X that is a matrix.
 MATRIX = {"accept_sparse": "csr", "dtype": "numeric", "ensure_all_finite": "allow-nan"}
 
@@ -49,6 +50,7 @@ class NetworkClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         hidden: Any = None,
         *,
         lam: Any = None,
+        members: int | None = None,
         optimizer: str = "auto",
         steps: int | None = None,
         learning_rate: float | None = None,
@@ -60,6 +62,7 @@ class NetworkClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         early_stopping: bool = True,
         class_weight: Any = None,
         threshold: float | str = 0.5,
+        positive: Any = None,
         roles: dict[str, str] | None = None,
         time_limit: float | None = None,
         memory: str = "",
@@ -72,15 +75,20 @@ class NetworkClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         tags.input_tags.sparse = tags.input_tags.allow_nan = tags.classifier_tags.multi_label = True
         return tags
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """y holds a class for each row, or is a matrix of 0 and 1. Dask input trains on the active cluster."""
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """y holds a class for each row, or is a matrix of 0 and 1. Rows with one value in `groups` stay together.
+
+        Dask input trains on the active cluster.
+        """
         if y is None:
             raise UserError("NetworkClassifier requires y to be passed, but the target y is None.")
         label, tags = getattr(y, "name", None) if not hasattr(y, "chunks") else "", getattr(y, "columns", ())
         X, head = self._training_rows(X)
         y, classes, multilabel = _labels(y if is_lazy(X) or not is_lazy(y) else y.compute())
-        others = [y] if sample_weight is None else [y, sample_weight]
-        make = partial(_labelled, classes, multilabel)
+        given = {
+            name: values for name, values in ((WEIGHT, sample_weight), (GROUP, groups)) if values is not None
+        }
+        others, make = [y, *given.values()], partial(_labelled, classes, multilabel, list(given))
         with engine_for(self.memory, partitions.active_scheduler() if is_lazy(X) else "") as engine:
             if is_lazy(X):
                 source = partitions.source(make, X, others, engine)
@@ -88,9 +96,12 @@ class NetworkClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
                 source = Source.of_table(make(X, *others))
                 if sample_weight is not None and not np.asarray(sample_weight).any():
                     raise UserError("Every sample weight is zero. Give some rows a weight above zero.")
-            few = not is_lazy(X) and X.shape[0] < DISTINCT_ROWS
-            settings = self._settings(head, classes, weighted=sample_weight is not None, few=few)
-            fitted = fit(Fitting(source, settings, engine, Run(), holdout=False))
+            # Rows too few for folds are no cause for a warning here, where cross-validation cuts them small.
+            few = not is_lazy(X) and X.shape[0] < (
+                DISTINCT_ROWS if self._is_single else ENSEMBLE_DISTINCT_ROWS
+            )
+            settings = self._settings(head, y, classes, given, few=few)
+            fitted = fit(Fitting(source, settings, engine, Run()))
         model = fitted.model
         if model.specs[0].kind == "sparse" and not is_table(X):
             model = naming.with_all_indices(model, self.n_features_in_)
@@ -104,6 +115,7 @@ class NetworkClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         layout = tuple(ColumnSpec(name, "number") for name in getattr(self, "feature_names_in_", ()))
         self.model_ = Predictor(replace(model, target=target), layout=layout)
         self.record_: dict[str, Any] = fitted.record | {"classes": target.names}
+        self.record_ |= self.model_.model.thresholds()
         self.record_["metrics"]["classes"] = target.names
         return self
 
@@ -142,7 +154,14 @@ class NetworkClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             return X
         return validate_data(self, X, reset=False, **MATRIX)
 
-    def _settings(self, head: pa.Table, classes: Array, *, weighted: bool, few: bool) -> Train:
+    @property
+    def _is_single(self) -> bool:
+        return self.members == 1 or (not self.members and (self.hidden is not None or self.lam is not None))
+
+    def _settings(
+        self, head: pa.Table, y: Any, classes: Array, columns: Collection[str], *, few: bool
+    ) -> Train:
+        """Training sees each class as its number, so the settings that name classes are put in those terms."""
         given = {
             k: v.tolist() if isinstance(v, np.ndarray | np.generic) else v
             for k, v in self.get_params().items()
@@ -154,12 +173,21 @@ class NetworkClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         if self.precision == "auto":
             types = [getattr(kind, "value_type", kind) for kind in head.schema.types]
             given["precision"] = "float64" if pa.float64() in types else "float32"
-        if isinstance(self.class_weight, dict):
-            codes = {value: str(code) for code, value in enumerate(classes.tolist())}
-            if unknown := [name for name in self.class_weight if name not in codes]:
-                raise UserError(f"`class_weight` names {unknown[0]!r}, which is not one of the classes in y.")
+        codes = {value: str(code) for code, value in enumerate(classes.tolist())}
+        named = {"class_weight": self.class_weight if isinstance(self.class_weight, dict) else {}}
+        for setting, names in (named | {"positive": {self.positive} - {None}}).items():
+            if unknown := [name for name in names if name not in codes]:
+                raise UserError(f"`{setting}` names {unknown[0]!r}, which is not one of the classes in y.")
+        if named["class_weight"]:
             given["class_weight"] = {codes[name]: weight for name, weight in self.class_weight.items()}
-        return Train(**given, label=LABEL, weight=WEIGHT * weighted)
+        given["positive"] = codes.get(self.positive, "")
+        if self.positive is None and len(classes) == 2 and y.ndim == 1 and self.threshold != 0.5:
+            second = float(
+                np.asarray((y == classes[1]).mean().compute() if is_lazy(y) else np.mean(y == classes[1]))
+            )
+            given["positive"] = default_positive([*map(str, classes.tolist())], [1 - second, second])
+        weight, group = (name * (name in columns) for name in (WEIGHT, GROUP))
+        return Train(**given, label=LABEL, weight=weight, group=group, ignore=[group] if group else [])
 
 
 def _labels(y: Any) -> tuple[Any, Array, bool]:
@@ -181,21 +209,24 @@ def _labels(y: Any) -> tuple[Any, Array, bool]:
     return y, classes, False
 
 
-def _labelled(classes: Array, multilabel: bool, x: Any, y: Any, weights: Any = None) -> pa.Table:
-    """The rows with their weights and the numbers of their classes. As numbers, no label is taken for missing."""
+def _labelled(classes: Array, multilabel: bool, names: list[str], x: Any, y: Any, *columns: Any) -> pa.Table:
+    """The rows with the numbers of their classes, and the named columns. As numbers, no label is taken for missing."""
     table, y = sources.as_table(x), np.asarray(y)
-    if len(y) != len(table) or (weights is not None and np.asarray(weights).shape != (len(y),)):
-        raise UserError(f"X has {len(table):,} rows. y and `sample_weight` need one value for each.")
+    if len(y) != len(table) or any(np.asarray(column).shape != (len(y),) for column in columns):
+        raise UserError(
+            f"X has {len(table):,} rows. y, `sample_weight` and `groups` need one value for each."
+        )
     if multilabel and not np.isin(y, (0, 1)).all():
         raise UserError("A y of several columns is multilabel, and must hold only 0 and 1.")
     if multilabel:
         codes = pa.ListArray.from_arrays(np.r_[0, y.sum(axis=1).cumsum()].astype(np.int32), np.nonzero(y)[1])
     else:
         codes = pa.array(np.searchsorted(classes, y.ravel()))
-    table = table.append_column(LABEL, codes)
-    return (
-        table if weights is None else table.append_column(WEIGHT, pa.array(np.asarray(weights, np.float64)))
-    )
+    for name, column in zip(names, columns, strict=True):
+        table = table.append_column(
+            name, pa.array(np.asarray(column, np.float64 if name == WEIGHT else None), from_pandas=True)
+        )
+    return table.append_column(LABEL, codes)
 
 
 def _widened(classes: Array, learnt: Array, values: Array) -> Array:

@@ -27,6 +27,8 @@ class Block:
     codes: Array | None = None
     #: Adds the sparse inputs that are still missing: one-hot categories and the piecewise-linear encoding of numbers.
     expansion: Callable[["Block"], "Block"] | None = None
+    #: Each row's place in the split, only while the rows are being sorted by it.
+    places: Array | None = None
 
     def __len__(self) -> int:
         return len(self.dense)

@@ -68,7 +68,9 @@ def output_rows(network: Network) -> int:
 
 def logits(network: Network, x: Block) -> Array:
     """z⁽ᴸ⁾ for any number of rows."""
-    tiles = [forward(network, tile.expanded())[1] for tile in x.tiles(tile_rows(network))]
+    summands = network.summands or [network]
+    expanded = map(Block.expanded, x.tiles(tile_rows(summands[0])))
+    tiles = [reduce(add, (forward(summand, tile)[1] for summand in summands)) for tile in expanded]
     return np.concatenate(tiles) if tiles else np.empty((0, network.sizes[-1]), network.flat.dtype)
 
 

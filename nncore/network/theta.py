@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 from typing import Any, Literal, Self
@@ -27,6 +27,8 @@ class Network:
     flat: Array
     activation: Activation = "sigmoid"
     output: Output = "sigmoid"
+    #: Smaller networks whose z⁽ᴸ⁾ add up to this one's, where those are quicker to compute.
+    summands: tuple["Network", ...] = ()
 
     @cached_property
     def transposed(self) -> list[Array]:
@@ -56,11 +58,11 @@ class Network:
 
     def at(self, flat: Array) -> Self:
         """The same layers over another flat vector: another Θ, or something shaped like Θ, such as its gradient."""
-        return replace(self, flat=flat)
+        return type(self)(self.sizes, flat, self.activation, self.output)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Pickling would turn the cached views into copies, so only `flat` is sent to a worker.
-        return _unpickled, (self.sizes, self.flat, self.activation, self.output)
+        return _unpickled, (self.sizes, self.flat, self.activation, self.output, self.summands)
 
     @classmethod
     def zeros(
@@ -105,8 +107,8 @@ def aligned(values: Array, dtype: DTypeLike | None = None) -> Array:
     return copy
 
 
-def _unpickled(sizes: tuple[int, ...], flat: Array, activation: Activation, output: Output) -> Network:
-    return Network(sizes, aligned(flat), activation, output)
+def _unpickled(sizes: tuple[int, ...], flat: Array, *rest: Any) -> Network:
+    return Network(sizes, aligned(flat), *rest)
 
 
 def count_parameters(sizes: Sequence[int]) -> int:

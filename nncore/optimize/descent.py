@@ -1,13 +1,24 @@
-"""An optimizer under way: its steps so far, the best Θ among them, and when to stop."""
+"""An optimizer under way: its steps so far, the best Θ among them, and when to stop.
+
+The members of an ensemble step together and stop together, by their loss over all the folds. Choosing one step
+for all of them flatters that loss less than choosing one for each.
+"""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from nncore.errors import UserError
 from nncore.network.theta import Array, Network
 from nncore.optimize.interface import Objective, Optimizer
+
+#: A fall in the validation loss below this is never a gain.
+LEAST_GAIN = 3e-4
+#: Until the validation loss is below this share of a guess's, the patience is so many times longer.
+STARTED, SLOW_START = 0.97, 8
 
 
 @dataclass(frozen=True)
@@ -16,7 +27,7 @@ class Stopping:
     most: float
     #: Steps without a gain after which to stop, or a quarter of the run if that is more. With 0, never.
     patience: int = 0
-    #: The validation loss of a guess. Until a run has beaten it, it is only slow to start.
+    #: The validation loss of a guess. Until a run has beaten it, it may only be slow to start.
     guess: float = math.inf
     #: The share by which the validation loss must fall for a step to count as a gain.
     gain: float = 0.01
@@ -26,33 +37,55 @@ class Stopping:
             return False
         best, since = math.inf, 0
         for loss in losses:
-            best, since = (loss, 0) if loss < best - max(self.gain * loss, 3e-4) else (best, since + 1)
-        return since >= max(self.patience, len(losses) // 4) * (1 if best < 0.97 * self.guess else 8)
+            best, since = (loss, 0) if loss < best - max(self.gain * loss, LEAST_GAIN) else (best, since + 1)
+        return since >= max(self.patience, len(losses) // 4) * (
+            1 if best < STARTED * self.guess else SLOW_START
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Member:
+    optimizer: Optimizer[Any]
+    objective: Objective
+    #: A network's part of the validation loss, which is summed over the members. None if there are no such rows.
+    validate: Callable[[Network], float] | None = None
+
+    def at(self, flat: Array) -> Network:
+        return self.objective.network.at(flat.astype(self.objective.network.flat.dtype, copy=False))
+
+    def advanced(self, state: Any) -> tuple[Any, float]:
+        """The next state, or the first after None, and its part of the validation loss."""
+        if state is None:
+            state = self.optimizer.init(self.objective)
+        elif not state.converged:
+            state = self.optimizer.step(self.objective, state)
+        return state, self.validate(self.at(state.theta)) if self.validate else math.inf
 
 
 class Best(NamedTuple):
-    """The Θ to keep, with its validation loss and its λ."""
+    """The validation loss and the mean λ of the step to keep, and each member's Θ at that step."""
 
-    theta: Array
     loss: float
     lam: float
+    thetas: list[Array]
 
 
 @dataclass(eq=False)
 class Descent:
-    optimizer: Optimizer[Any]
-    objective: Objective
+    members: Sequence[Member]
     stopping: Stopping
-    #: The loss of a network on the validation rows, if there are any.
-    validate: Callable[[Network], float] | None = None
-    #: The optimizer's, or None before the first step.
-    state: Any = None
+    #: Calls a function on each number below a count, perhaps on several threads.
+    side_by_side: Callable[[Callable[[int], Any], int], list[Any]] = lambda call, count: [
+        *map(call, range(count))
+    ]
+    #: The optimizer's state for each member. Empty before the first step.
+    states: list[Any] = field(default_factory=list)
     best: Best | None = None
     history: list[dict[str, Any]] = field(default_factory=list)
 
     @property
-    def losses(self) -> list[float]:
-        return [entry["validation"] for entry in self.history] if self.validate else []
+    def validated(self) -> bool:
+        return self.members[0].validate is not None
 
     @property
     def progress(self) -> float:
@@ -61,42 +94,41 @@ class Descent:
 
     @property
     def finished(self) -> bool:
-        spent = self.progress >= self.stopping.most - 1e-9
-        return bool(self.state) and (spent or self.state.converged or self.stopping.stalled(self.losses))
+        losses = [entry["validation"] for entry in self.history if self.validated]
+        spent, converged = self.progress >= self.stopping.most - 1e-9, all(s.converged for s in self.states)
+        return bool(self.states) and (spent or converged or self.stopping.stalled(losses))
 
     @property
     def loss(self) -> float:
-        """The validation loss of the Θ that is kept."""
+        """The validation loss of the step that is kept."""
         return self.best.loss if self.best else math.inf
 
     @property
-    def network(self) -> Network:
+    def networks(self) -> list[Network]:
         assert self.best
-        return self._at(self.best.theta)
-
-    def _at(self, flat: Array) -> Network:
-        return self.objective.network.at(flat.astype(self.objective.network.flat.dtype, copy=False))
+        return [member.at(theta) for member, theta in zip(self.members, self.best.thetas, strict=True)]
 
     def advance(self) -> None:
-        if not self.state:
-            self.state = self.optimizer.init(self.objective)
-            self._note(0)
-        self.state = self.optimizer.step(self.objective, self.state)
-        if not math.isfinite(self.state.cost):
+        if not self.states:
+            self._take([None] * len(self.members), 0)
+        first, steps = self.members[0], sum(entry["step"] > 0 for entry in self.history) + 1
+        self._take(self.states, first.optimizer.epochs_at(first.objective, steps))
+
+    def _take(self, before: list[Any], step: float) -> None:
+        states, losses = zip(
+            *self.side_by_side(lambda k: self.members[k].advanced(before[k]), len(before)), strict=True
+        )
+        cost, loss = float(np.mean([state.cost for state in states])), float(sum(losses))
+        if step and not math.isfinite(cost):
             raise UserError(
                 f"The cost is no longer finite after step {self.progress:g}, so nothing was saved. "
                 "Choose a lower `learning_rate`, or leave it out; and leave `scaling` on."
             )
-        self._note(
-            self.optimizer.epochs_at(self.objective, sum(entry["step"] > 0 for entry in self.history) + 1)
-        )
-
-    def _note(self, step: float) -> None:
-        theta, cost = self.state.theta, self.state.cost
-        loss = self.validate(self._at(theta)) if self.validate else math.inf
-        if not (self.best and self.stopping.patience and self.validate) or loss <= self.loss:
-            self.best = Best(theta, loss, getattr(self.state, "lam", self.objective.lam))
+        self.states = list(states)
+        if not self.stopping.patience or loss <= self.loss:
+            lam = float(np.mean([getattr(state, "lam", self.members[0].objective.lam) for state in states]))
+            self.best = Best(loss, lam, [state.theta for state in states])
         if math.isfinite(cost):
             self.history.append(
-                {"step": round(step, 3), "cost": cost, "validation": loss if self.validate else None}
+                {"step": round(step, 3), "cost": cost, "validation": loss if self.validated else None}
             )

@@ -1,7 +1,7 @@
 """One round of the whitened method: RMSProp with momentum, in the eigenbasis of each layer's inputs."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,7 +15,8 @@ from nncore.optimize.minibatch import head_gradient, heads, minibatches
 class Basis:
     """Coordinates u for one layer, in which Θᵀ = anchor + axes · u. Row 0 of u is the bias."""
 
-    axes: Array
+    #: A SciPy sparse matrix where the inputs are too many for their covariance.
+    axes: Any
     #: The Θᵀ towards which the penalty pulls, if it is not 0.
     anchor: Array | None
     #: For each row of u, its step length and its λ / m.
@@ -25,10 +26,16 @@ class Basis:
     floor: float
 
     def transposed_theta(self, u: Array, out: Array | None = None) -> Array:
-        w: Array = np.matmul(self.axes, u, out=out)
+        w: Array = np.matmul(self.axes, u, out=out) if isinstance(self.axes, np.ndarray) else self.axes @ u
+        if out is not None and w is not out:
+            out[:], w = w, out
         if self.anchor is not None:
             w += self.anchor
         return w
+
+    def gradient(self, sums: Array) -> Array:
+        """The gradient by u, from that by Θᵀ."""
+        return np.asarray(self.axes.T @ sums)
 
 
 class Coordinates(NamedTuple):
@@ -75,7 +82,7 @@ class Round:
             state.totals[:] += loss, x.m, 1
             scale = 1 / (len(x) * self.row_weight)
             for (basis, w, layer), total in zip(layers, sums, strict=True):
-                rmsprop_step(*layer, basis.axes.T @ total, scale, basis.rates, basis.decay, basis.floor)
+                rmsprop_step(*layer, basis.gradient(total), scale, basis.rates, basis.decay, basis.floor)
                 basis.transposed_theta(layer.u, w)
             if len(state.accumulators) and x.sparse is not None:
                 if (

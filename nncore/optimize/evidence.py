@@ -6,12 +6,15 @@ This is MacKay's evidence framework (1992), with automatic relevance determinati
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+import scipy.sparse
 
 from nncore.network.theta import Array
 
+#: With more inputs than this in the head, only their variances are tracked, as in a diagonal preconditioner.
+WIDEST_COVARIANCE = 1024
 #: No group's prior variance falls below this share of the usual, so that it can come back.
 LEAST_RELEVANCE = 0.003
 #: The prior variance of a number's effect: of its random walk from the first knot to the last, and of each knot alone.
@@ -44,8 +47,12 @@ class Prior:
         return np.repeat(np.arange(len(self.groups)), [group.size for group in self.groups])
 
     @cached_property
-    def roots(self) -> tuple[Array, Array]:
+    def roots(self) -> tuple[Any, Any]:
         """The Cholesky factor of the prior's covariance, and its inverse. Only the knots of one number covary."""
+        if len(self.group_of) > WIDEST_COVARIANCE:
+            return (
+                identity := scipy.sparse.eye_array(len(self.group_of), dtype=self.dtype, format="csr")
+            ), identity
         root, inverse = (np.eye(len(self.group_of), dtype=self.dtype) for _ in range(2))
         end = 0
         for size, ordered in self.groups:

@@ -1,8 +1,9 @@
 """The covariance of each layer's inputs and of its δ, on a sample of rows: the two K-FAC factors of the curvature."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+import scipy.sparse
 
 from nncore.kernels.sparse import add_transposed_product, gram_matrix
 from nncore.network.block import Block
@@ -15,14 +16,27 @@ INPUT_ROWS, LAYER_ROWS = 16384, 1024
 
 class Moments(NamedTuple):
     mean: Array
+    #: A matrix, or a vector if only the variances are tracked.
     covariance: Array
+
+    @property
+    def variances(self) -> Array:
+        return self.covariance if self.covariance.ndim == 1 else np.diag(self.covariance)
+
+    def scaled(self, factors: Array) -> "Moments":
+        """With the covariance that the inputs would have, each multiplied by its factor."""
+        return self._replace(
+            covariance=self.covariance
+            * factors
+            * (factors if self.covariance.ndim == 1 else factors[:, None])
+        )
 
 
 class Spectrum(NamedTuple):
-    """The eigenvalues of a covariance, ascending and not negative, and its eigenvectors."""
+    """The eigenvalues of a covariance, none of them negative, and its eigenvectors."""
 
     variances: Array
-    vectors: Array
+    vectors: Any
 
 
 def of_inputs(head: int, block: Block) -> Moments:
@@ -41,6 +55,14 @@ def of_inputs(head: int, block: Block) -> Moments:
     return Moments(mean, products[1:, 1:] - np.outer(mean, mean))
 
 
+def variances_of_inputs(head: int, block: Block) -> Moments:
+    """The same with a diagonal covariance, which is given as a vector."""
+    x = block[0:LAYER_ROWS]
+    mean, variances = np.zeros((2, head), x.dense.dtype)
+    mean[: x.dense.shape[1]], variances[: x.dense.shape[1]] = x.dense.mean(axis=0), x.dense.var(axis=0)
+    return Moments(mean, variances)
+
+
 def of_layers(network: Network, round_number: int, block: Block) -> tuple[list[Moments], list[Array]]:
     """The moments of each hidden layer's activations, and the mean δᵀδ of each layer after the input."""
     start = round_number * LAYER_ROWS % max(len(block) - LAYER_ROWS, 1)
@@ -56,6 +78,11 @@ def of_layers(network: Network, round_number: int, block: Block) -> tuple[list[M
 
 
 def spectrum(symmetric: Array) -> Spectrum:
+    """Of a covariance, or of the vector on a diagonal one's diagonal."""
+    if symmetric.ndim == 1:
+        return Spectrum(
+            symmetric, scipy.sparse.eye_array(len(symmetric), dtype=symmetric.dtype, format="csr")
+        )
     values, vectors = np.zeros(len(symmetric), symmetric.dtype), np.zeros_like(symmetric)
     # An input that never varies is an eigenvector already, and the work grows with the cube of the others.
     constant, varied = np.flatnonzero(np.diag(symmetric) == 0), np.flatnonzero(np.diag(symmetric))

@@ -9,7 +9,9 @@ from nncore.network.targets import one_hot
 from nncore.network.theta import Array, Network
 from nncore.optimize.moments import spectrum
 
-SAMPLE_ROWS, WIDE = 4096, 200
+#: Inputs may shrink from the first of these widths on. Beyond the second, finding their components takes too long.
+WIDE, WIDEST = 200, 3072
+SAMPLE_ROWS = 4096
 #: A component is kept if it has this share of a column's mean variance, as any independent column has.
 STRONG = 0.8
 #: A weak direction is added if it explains this share of the variance of y.
@@ -26,7 +28,7 @@ def find(units: int, block: Block) -> Array | None:
     rows = block[0 : max(SAMPLE_ROWS, 4 * block.dense.shape[1])]
     assert rows.labels is not None
     n, width = rows.dense.shape
-    if width < 2 or n < 3 * width:
+    if not 2 <= width <= min(n / 3, WIDEST):
         return None
     x = rows.dense - rows.dense[0]  # which leaves a constant column at exactly 0
     x -= x.mean(axis=0)
@@ -52,7 +54,7 @@ def apply(matrix: Array, block: Block) -> Block:
     return replace(block, dense=block.dense @ matrix)
 
 
-def fold(matrix: Array, network: Network) -> Network:
+def fold_in(matrix: Array, network: Network) -> Network:
     """The network that does with x what this one does with x P."""
     first, *later = network.transposed
     bias, dense, sparse = np.split(first, [1, 1 + matrix.shape[1]])

@@ -18,12 +18,13 @@ from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
+import scipy.sparse
 
 from nncore.network.cost import penalty
 from nncore.network.theta import Array
 from nncore.optimize import moments, tail
 from nncore.optimize.eigenbasis import Basis, Coordinates, Round, RoundState
-from nncore.optimize.evidence import Group, Prior, revised, well_determined
+from nncore.optimize.evidence import WIDEST_COVARIANCE, Group, Prior, revised, well_determined
 from nncore.optimize.interface import Objective
 from nncore.optimize.minibatch import heads, input_counts
 from nncore.optimize.moments import Moments, Spectrum
@@ -100,16 +101,20 @@ class Whitened:
             self.prior.roots[0],
             objective.rows.m,
         )
-        mean, covariance = objective.rows.first(partial(moments.of_inputs, self.head))
-        covariance = root.T @ covariance @ root
+        wide = self.head > WIDEST_COVARIANCE
+        mean, covariance = objective.rows.first(
+            partial(moments.variances_of_inputs if wide else moments.of_inputs, self.head)
+        )
+        covariance = covariance if wide else root.T @ covariance @ root
+        variances = Moments(mean, covariance).variances
         if self.head and not self.warm and len(network.sizes) > 2:  # Θ⁽¹⁾ starts as a draw from the prior.
             w, rng = heads(network, self.head)[0], np.random.default_rng(self.seed)
-            spread = FIRST_SPREAD * (np.diag(covariance) > 0) / np.sqrt(max(covariance.trace(), 1))
+            spread = FIRST_SPREAD * (variances > 0) / np.sqrt(max(variances.sum(), 1))
             w[1:] = root @ (rng.standard_normal(w[1:].shape) * spread[:, None])
             w[0] = rng.standard_normal(w.shape[1]) * FIRST_SPREAD / 2 - mean @ w[1:]
         lams = np.full(len(network.thetas), objective.lam)
         if self.learns_penalty:  # Many inputs for few rows would overfit before the evidence could act.
-            lams[:] = np.clip(max(2, 100 * covariance.trace() / m), *self._lambda_range(m))
+            lams[:] = np.clip(max(2, 100 * variances.sum() / m), *self._lambda_range(m))
             lams[1:] *= 2
         accumulators = np.zeros((0, 2), self.dtype)
         if network.sizes[0] > self.head:
@@ -144,8 +149,7 @@ class Whitened:
 
         # 1. The eigenbasis of each layer's inputs.
         hidden, deltas = rows.first(partial(moments.of_layers, before, state.rounds))
-        scaled = state.inputs.covariance * state.relevance * state.relevance[:, None]
-        inputs = [Moments(state.inputs.mean, scaled), *hidden]
+        inputs = [state.inputs.scaled(state.relevance), *hidden]
         spectra = [moments.spectrum(layer.covariance) for layer in inputs]
         bases, layers = [], []
         for k, spectrum in enumerate(spectra):
@@ -197,15 +201,19 @@ class Whitened:
         (variances, vectors), rows, anchored = spectrum, objective.rows, self.warm and self.learns_penalty
         anchor = heads(objective.network, self.head)[k].copy() if anchored else None
         w = state.latest[k] if anchor is None else state.latest[k] - anchor
-        axes, standardised = np.zeros((len(w), len(w)), self.dtype), w[1:]
-        axes[0, 0], axes[1:, 1:] = 1, vectors
+        axes, standardised = vectors, w[1:]
         if k == 0:
             root, inverse = self.prior.roots
-            axes[1:, 1:], standardised = (
+            axes, standardised = (
                 (root * state.relevance) @ vectors,
                 inverse @ w[1:] / state.relevance[:, None],
             )
-        axes[0, 1:] = -mean @ axes[1:, 1:]
+        # The bias takes up the inputs' mean.
+        corner, top = np.ones((1, 1), self.dtype), (-mean @ axes)[None]
+        if scipy.sparse.issparse(axes):
+            axes = scipy.sparse.block_array([[corner, top], [None, axes]], format="csr")
+        else:
+            axes = np.block([[corner, top], [np.zeros((len(axes), 1), self.dtype), axes]])
         # Steps have a similar length along every axis, so together they move z by the root of the total variance.
         reach = np.sqrt(len(variances)) * (TAIL_SLOWING if len(state.accumulators) else 1)
         reach = reach if k else np.sqrt(max(variances.sum(), 1))
@@ -234,7 +242,7 @@ class Whitened:
         ]
         by_input = ((self.prior.roots[1] @ moves[0]) ** 2).sum(axis=1)
         determined = spectra[0].vectors ** 2 @ gammas[0]
-        relevance = self.prior.relevance(determined, by_input, np.diag(state.inputs.covariance))
+        relevance = self.prior.relevance(determined, by_input, state.inputs.variances)
 
         def squares(relevance: Array) -> Array:
             return np.array([(by_input / relevance**2).sum(), *((w**2).sum() for w in moves[1:])])

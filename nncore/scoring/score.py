@@ -120,6 +120,7 @@ def publish(this: Scoring, work: Plan, scored: Scored) -> dict[str, Any]:
     counts, rejected = staged.drift_counts.columns, count_rejects(staged.receipts)[0]
     result = {
         "version": this.version,
+        **(this.scorer().model.thresholds() if work.todo else {}),
         "rows": sum(receipt.rows for receipt in staged.receipts if not receipt.reused),
         "files_scored": len(staged.inputs),
         "files_skipped": len(files) - len(work.todo),

@@ -17,7 +17,7 @@ from nncore.errors import UserError
 from nncore.features.buffers import from_numpy, to_numpy
 from nncore.store.folder import Folder, check_format
 
-FORMAT = 1
+FORMAT = 2
 #: A row group holds about so many entries of Θ, which bounds the copy that writing or reading one makes.
 GROUP_ENTRIES = 2**21
 

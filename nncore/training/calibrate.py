@@ -1,90 +1,193 @@
-"""Calibration and thresholds, chosen on the validation rows."""
+"""Calibration, thresholds and metrics, from predictions for rows that the predicting member did not learn from."""
 
-from dataclasses import replace
-from functools import partial
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial, reduce
 from itertools import product
+from operator import add
+from typing import Any, TypeVar
 
 import numpy as np
 
-from nncore.evaluation.metrics import Outcomes, bin_edges, log_losses, weighted_sum
+from nncore.evaluation.metrics import Outcomes, bin_edges, log_losses, row_losses, weighted_sum
+from nncore.evaluation.uncertainty import BatchMeans
 from nncore.features.target import Target
 from nncore.network.block import Block
 from nncore.network.decision import Decision
-from nncore.network.propagation import summed
+from nncore.network.propagation import logits, summed
 from nncore.network.theta import Array, Network
 from nncore.training.examples import Examples
 
+R = TypeVar("R")
 #: Calibration must gain so much log likelihood, in all, for the gain to be more than chance.
 EVIDENT = 2.0
+#: The slopes among which calibration chooses, from 0.35 to 2.8; and the factors on the shift that undoes class weights.
+SLOPES, TILTS = 2 ** (np.arange(-12, 13) / 8), (0, 0.25, 0.5, 0.75, 1, 1.25)
+#: The gain from averaging is extrapolated from pairs of members. Its standard error is taken as this share of it.
+GAIN_ERROR = 0.3
+#: However much two members disagree, their average is not taken to save more than this share of their loss.
+MOST_GAIN = 0.6
 
 
-def uncalibrated(target: Target, gains: Array) -> Decision:
+@dataclass(frozen=True, eq=False)
+class OutOfFold:
+    """Networks, each with rows that it did not learn from, that stand for an ensemble of so many members."""
+
+    singles: Sequence[tuple[Network, Examples]]
+    #: Two networks, and rows that neither learnt from.
+    pairs: Sequence[tuple[Network, Network, Examples]] = ()
+    members: int = 1
+
+    @property
+    def m(self) -> float:
+        return sum(rows.m for _, rows in self.singles)
+
+    @property
+    def rows(self) -> int:
+        return sum(rows.rows for _, rows in self.singles)
+
+    def total(self, function: Callable[[Network, Block], R]) -> R:
+        return reduce(
+            add, (rows.total(partial(function, network)) for network, rows in self.singles if rows.rows)
+        )
+
+    def losses(self, decisions: list[Decision]) -> tuple[Array, Array]:
+        """Under each decision, the mean log loss of single members, and what averaging all of them saves of it.
+
+        The loss of an average of M members falls as 1 / M, so M members save 2 (1 − 1/M) times what two do.
+        """
+        single = self.total(lambda network, block: log_losses(network, decisions, block)) / self.m
+        if not (pairs := [pair for pair in self.pairs if pair[2].rows]):
+            return single, np.zeros_like(single)
+        saved = sum(rows.total(partial(_saved_by_two, one, other, decisions)) for one, other, rows in pairs)
+        gain = saved / sum(rows.m for _, _, rows in pairs) * 2 * (1 - 1 / self.members)
+        return single, np.clip(gain, 0, MOST_GAIN * single)
+
+    def metrics(self, decision: Decision, lam: float, target: Target) -> tuple[dict[str, Any], float]:
+        """The metrics, and the gain from averaging. All are those of single members but the log loss, the ensemble's."""
+        outcomes = self.total(lambda network, block: Outcomes.of(network, decision, block))
+        metrics, gain = (
+            outcomes.metrics(self.singles[0][0], lam, target.names),
+            float(self.losses([decision])[1][0]),
+        )
+        error = self.total(partial(_batch_means, decision)).error * (
+            1 - gain / max(metrics["log_loss"], 1e-300)
+        )
+        # Each fold pays its share of the penalty.
+        cost = sum(
+            rows.m * rows.cost(network, lam * rows.m / self.m) for network, rows in self.singles if rows.rows
+        )
+        metrics |= {
+            "cost": cost / self.m,
+            "guess_log_loss": target.guess_log_loss(outcomes.by_class[0] / outcomes.m),
+        }
+        return metrics | estimate(metrics["log_loss"], error, gain), gain
+
+
+def estimate(single: float, error: float, gain: float) -> dict[str, Any]:
+    """An ensemble's log loss with its 95% interval, from that of single members and its standard error."""
+    loss, reach = single - gain, 1.96 * float(np.hypot(error, GAIN_ERROR * gain))
+    return {"log_loss": loss, "log_loss_interval": [max(loss - reach, 0), loss + reach]}
+
+
+def _saved_by_two(one: Network, other: Network, decisions: list[Decision], block: Block) -> Array:
+    def each(rows: Block, z: Array) -> Array:
+        assert rows.labels is not None
+        second = logits(other, rows)
+        losses = [
+            [row_losses(d, d.scores(one, v), rows.labels) for v in (z, second, (z + second) / 2)]
+            for d in decisions
+        ]
+        return np.array([weighted_sum((a + b) / 2 - both, rows) for a, b, both in losses])
+
+    return summed(one, block, each)
+
+
+def _batch_means(decision: Decision, network: Network, block: Block) -> BatchMeans:
+    def each(rows: Block, z: Array) -> BatchMeans:
+        assert rows.labels is not None
+        return BatchMeans.of_runs(
+            row_losses(decision, decision.scores(network, z), rows.labels), rows.weights
+        )
+
+    return summed(network, block, each)
+
+
+def uncalibrated(target: Target, class_weights: Array) -> Decision:
     """Class weights tilt the outputs. The probabilities are tilted back, and the choice of class keeps the tilt."""
-    if (gains == 1).all():
+    if (class_weights == 1).all():
         return Decision(target.multilabel)
     if target.units == 1:
-        return Decision(
-            shift=[float(np.log(gains[0] / gains[1]))], thresholds=[float(gains[0] / gains.sum())]
-        )
-    return Decision(shift=(-np.log(gains)).tolist(), gains=gains.tolist())
+        no, yes = class_weights.tolist()
+        return Decision(shift=[float(np.log(no / yes))], thresholds=[no / (no + yes)])
+    return Decision(shift=(-np.log(class_weights)).tolist(), gains=class_weights.tolist())
 
 
 def _tempered(decision: Decision, slope: float, tilt: float = 1.0) -> Decision:
-    return replace(decision, slope=slope, shift=[tilt * shift for shift in decision.shift])
+    return replace(decision, slope=float(slope), shift=[tilt * shift for shift in decision.shift])
 
 
-def validation_loss(rows: Examples, decision: Decision, network: Network) -> float:
-    """The log loss, allowing for the calibration to come: a network that is only too sure is not a worse one."""
+def validation_loss(rows: Examples, m: float, decision: Decision, network: Network) -> float:
+    """These rows' part of the log loss over rows of weight m, allowing for the calibration to come.
+
+    A network that is only too sure is not a worse one, so a parabola through three slopes gives the best slope's loss.
+    """
     options = [_tempered(decision, slope) for slope in (0.8, 1.0, 1.25)]
-    low, middle, high = rows.total(partial(log_losses, network, options)) / rows.m
+    low, middle, high = rows.total(partial(log_losses, network, options)) / m
     bend = low + high - 2 * middle
     at = np.clip((low - high) / (2 * bend), -2, 2) if bend > 0 else 0.0
     return float(max(middle + at * (high - low) / 2 + at * at * bend / 2, min(low, middle, high) * 0.8))
 
 
-def calibrated(rows: Examples, decision: Decision, network: Network, target: Target) -> Decision:
-    tilts = (0, 0.25, 0.5, 0.75, 1, 1.25) if any(decision.shift) else (1,)
-    options = [
-        decision,
-        *(_tempered(decision, 2 ** (k / 8), tilt) for k, tilt in product(range(-12, 13), tilts)),
-    ]
-    totals = rows.total(partial(log_losses, network, options))
-    best = int(totals.argmin())
-    chosen = options[best] if (totals[0] - totals[best]) * rows.rows / rows.m > EVIDENT else decision
-    return _levelled(rows, chosen, network, np.array(target.prior)) if any(decision.shift) else chosen
+def calibrated(held: OutOfFold, decision: Decision, target: Target) -> Decision:
+    """Temperature scaling, for the ensemble and not for its members, whose average is less sure than they are."""
+    tilts = TILTS if any(decision.shift) else (1,)
+    options = [decision, *(_tempered(decision, slope, tilt) for slope, tilt in product(SLOPES, tilts))]
+    losses = np.subtract(*held.losses(options))
+    chosen = options[int(losses.argmin())] if (losses[0] - losses.min()) * held.rows > EVIDENT else decision
+    return _levelled(held, chosen, np.array(target.prior)) if any(decision.shift) else chosen
 
 
-def _levelled(rows: Examples, decision: Decision, network: Network, prior: Array) -> Decision:
+def _levelled(held: OutOfFold, decision: Decision, prior: Array) -> Decision:
     """Shifted until each class's mean probability is its share: a rare class has too few labels here to go by."""
     for _ in range(5):
-        lacking = np.log((prior + 1e-9) / (rows.total(partial(_expected, network, decision)) / rows.m + 1e-9))
+        lacking = np.log((prior + 1e-9) / (held.total(partial(_expected, decision)) / held.m + 1e-9))
         change = np.diff(lacking) if len(decision.shift) == 1 else lacking
         decision = replace(decision, shift=(change + decision.shift).tolist())
     return decision
 
 
-def _expected(network: Network, decision: Decision, block: Block) -> Array:
+def _expected(decision: Decision, network: Network, block: Block) -> Array:
     def each(rows: Block, z: Array) -> Array:
         return np.array([weighted_sum(column, rows) for column in decision.probabilities(network, z).T])
 
     return summed(network, block, each)
 
 
-def with_threshold(rows: Examples, decision: Decision, network: Network, threshold: float | str) -> Decision:
-    """The threshold as given, or for each unit the one that is best by a metric."""
-    if not isinstance(threshold, str):
-        return decision if threshold == 0.5 else replace(decision, thresholds=[threshold])
-    ranks = rows.total(partial(Outcomes.of, network, decision)).ranks
-    # Saying yes from each bin on.
+def with_threshold(held: OutOfFold, decision: Decision, threshold: float | str, target: Target) -> Decision:
+    """The threshold as given, or for each unit the one that is best by a metric. Either is for the positive class."""
+    if threshold == 0.5:
+        return decision
+    chosen = (
+        [threshold] if not isinstance(threshold, str) else _best_thresholds(held, decision, threshold, target)
+    )
+    # A decision's threshold is that of the output unit, which stands for the second of two classes.
+    return replace(decision, thresholds=[1 - value if target.positive == 0 else value for value in chosen])
+
+
+def _best_thresholds(held: OutOfFold, decision: Decision, metric: str, target: Target) -> list[float]:
+    ranks = held.total(lambda network, block: Outcomes.of(network, decision, block)).ranks
+    ranks = ranks[:, ::-1, ::-1] if target.positive == 0 else ranks
+    # The false and the true positives of saying yes from each bin on.
     false, true = np.moveaxis(ranks[:, :, ::-1].cumsum(axis=2)[:, :, ::-1], 1, 0)
     no, yes = false[:, :1] + 1e-12, true[:, :1] + 1e-12
     merit = {
         "f1": true / (true + false + yes),
         "accuracy": true - false,
         "balanced_accuracy": true / yes - false / no,
-    }[threshold]
+    }
     edges, chosen = bin_edges(ranks.shape[2]), []
-    for unit, values in enumerate(merit):
+    for unit, values in enumerate(merit[metric]):
         ties = np.flatnonzero(values >= values.max() - 1e-12)
         chosen.append(float(1 / (1 + np.exp(-edges[ties[len(ties) // 2]]))) if ranks[unit, 1].any() else 0.5)
-    return replace(decision, thresholds=chosen)
+    return chosen

@@ -15,9 +15,9 @@ from nncore.run import Noting, Run
 from nncore.scoring.plan import list_inputs
 from nncore.spec import Pipeline
 from nncore.store.folder import Folder
-from nncore.training.fit import design, reserve_reading
-from nncore.training.prepare import class_weights, profiled_rows
-from nncore.training.roles import assign, named_columns, naming_problems
+from nncore.training.design import design
+from nncore.training.ingestion import ingested
+from nncore.training.roles import named_columns, naming_problems
 
 
 @contextmanager
@@ -65,14 +65,7 @@ def _training(job: Pipeline, engine: Engine, run: Run, plan: dict[str, Any]) -> 
         plan["problems"] += problems
         return []
     # Read on past bad rows, so that they can all be shown.
-    data = profiled_rows(
-        source,
-        reserve_reading(assign(source, job.train), engine),
-        job.train.model_copy(update={"rejects": 1}),
-        engine,
-        run,
-        keep=False,
-    )
+    data = ingested(source, job.train.model_copy(update={"rejects": 1}), None, engine, run)
     skipped, plan["rows"] = data.seen.skipped, data.seen.profile.rows
     try:
         skipped.report(job.train.rejects, run)
@@ -85,18 +78,22 @@ def _training(job: Pipeline, engine: Engine, run: Run, plan: dict[str, Any]) -> 
             ),
         ]
     made = design(data, job.train)
-    layers = [made.encoder.width, *made.shapes[0], made.target.units]
+    layers = made.layers
     with _noting(plan["problems"]):
         made.reserve(engine)
     fixed = max(engine.reserved, BASE_BYTES + sum(made.need))
     plan |= {
         "columns": data.roles.report(made.encoder),
         "classes": made.target.names,
+        "members": made.members,
+        "group": [spec.name for spec in data.roles.group],
+        **data.findings(),
         "layers": layers,
         "parameters": count_parameters(layers),
-        "memory_bytes": max(fixed, min(fixed + 2 * data.encoded_bytes(made.encoder), engine.budget)),
+        "memory_bytes": max(
+            fixed, min(fixed + (1 + made.members) * data.encoded_bytes(made.encoder), engine.budget)
+        ),
     }
-    class_weights(job.train, made.target)
     return [spec.name for spec in made.encoder.specs if not spec.optional]
 
 

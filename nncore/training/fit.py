@@ -5,57 +5,44 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-import numpy as np
-
-from nncore.arrays import memory
 from nncore.arrays.engine import Engine
-from nncore.errors import UserError
-from nncore.evaluation.labelled import Source
-from nncore.evaluation.metrics import Outcomes
+from nncore.evaluation.labelled import Reader, Source
 from nncore.features.categories import Categories
-from nncore.features.encoder import Encoder
+from nncore.features.columns import ColumnSpec
+from nncore.features.drift_counts import DriftCounts
+from nncore.features.known_rows import KnownRows
 from nncore.features.split import Split
 from nncore.features.target import Target
 from nncore.model import Model
 from nncore.network.block import Block
 from nncore.network.decision import Decision
+from nncore.network.ensemble import Ensemble, averaged
 from nncore.network.propagation import summed
 from nncore.network.theta import Array, Network
 from nncore.run import Run, task
+from nncore.sources import Batch
 from nncore.spec import Train
 from nncore.store.checkpoint import Checkpoint
-from nncore.training import calibrate, warm
-from nncore.training.defaults import Problem, default_hidden, head_groups, optimizer_name
+from nncore.training import calibrate, effects
+from nncore.training.calibrate import OutOfFold
+from nncore.training.defaults import optimizer_name
+from nncore.training.design import Design, design
 from nncore.training.drift_reference import for_new_rows
-from nncore.training.prepare import (
-    Ingested,
-    Prepared,
+from nncore.training.folds import (
+    Backtest,
+    Sets,
+    choose_backtest,
     choose_split,
-    class_weights,
-    profiled_rows,
-    shuffled_rows,
+    shuffled_sets,
+    time_before_newest,
 )
-from nncore.training.roles import Roles, assign
+from nncore.training.ingestion import Ingested, ingested
+from nncore.training.problem import Problem
+from nncore.training.roles import Roles
 from nncore.training.search import Search
 
-#: The metrics are those of the first of these that has rows.
-SIDES = ("holdout", "validation", "training")
-
-
-@dataclass(frozen=True, eq=False)
-class Design:
-    """What the profile and the settings decide, before any step is taken."""
-
-    encoder: Encoder
-    target: Target
-    shapes: list[list[int]]
-    warm: Network | None
-    need: memory.Need
-
-    def reserve(self, engine: Engine) -> None:
-        layers = "-".join(map(str, [self.encoder.width, *max(self.shapes, key=sum), self.target.units]))
-        remedy = "choose fewer hidden units, columns or classes"
-        engine.reserve(self.need, f"Training a network with the layers {layers}", remedy)
+#: With a time column, the gate compares on this share of the newest rows, or on so many if that is more.
+NEWEST_SHARE, NEWEST_ROWS = 0.25, 5000
 
 
 @dataclass(eq=False)
@@ -66,8 +53,6 @@ class Fitting:
     settings: Train
     engine: Engine
     run: Run
-    #: Whether some rows are kept from training and tuning alike, for the gate.
-    holdout: bool = True
     #: The model that a warm start goes on from.
     parent: Model | None = None
     #: How the champion's rows were split.
@@ -83,68 +68,35 @@ class Encoded:
     skipped: dict[str, Any]
     plan: Design
     split: Split
-    decision: Decision
-    rows: Prepared
+    known_rows: KnownRows
+    drift_counts: DriftCounts
+    #: The rows of the ensemble that is saved, and of the one that predicts later rows from earlier ones.
+    rows: Sets
+    backtest: Backtest | None
+    earlier_rows: Sets | None
 
 
 @dataclass(frozen=True, eq=False)
 class Fitted:
     model: Model
     record: dict[str, Any]
-    rows: Prepared
-
-
-def design(data: Ingested, settings: Train, parent: Model | None = None) -> Design:
-    roles, profile = data.roles, data.seen.profile
-    # The logistic unit is asked for by those who want a linear model, so it gets no knots.
-    knots = any(settings.hidden or [[1]])
-    encoder = Encoder.fitted(
-        profile, roles.features, settings.precision, scaling=settings.scaling, knots=knots
-    )
-    target = Target.fitted(roles.label, roles.label_type, profile.columns[roles.label], profile.m)
-    shapes, network = settings.hidden or [default_hidden(encoder, target, profile.m)], None
-    if parent:
-        encoder, target, network = warm.grown(parent, encoder, target)
-        shapes = [list(network.sizes[1:-1])]
-        if settings.hidden not in ([], shapes):
-            raise UserError(
-                f"A warm start keeps the hidden layers of its version, {shapes[0]}. Leave `hidden` out."
-            )
-    if settings.threshold != 0.5 and target.units > 1 and not target.multilabel:
-        raise UserError(
-            f"`threshold` is for two classes or multilabel, but {target.label!r} has {target.units} classes."
-        )
-    head, itemsize = sum(group.size for group in head_groups(encoder)), np.dtype(encoder.dtype).itemsize
-    needs = [
-        memory.for_training(
-            [encoder.width, *hidden, target.units],
-            itemsize,
-            optimizer_name(settings, encoder, hidden),
-            head,
-            profile.rows,
-        )
-        for hidden in shapes
-    ]
-    return Design(encoder, target, shapes, network, memory.in_turn(needs * max(len(settings.lam), 1)))
-
-
-def reserve_reading(roles: Roles, engine: Engine) -> Roles:
-    """The roles, once the budget is known to have room for their columns."""
-    work = f"Reading {len(roles.features):,} feature columns"
-    engine.reserve(memory.for_reading(roles.features), work, "ignore some columns")
-    return roles
+    rows: Sets
+    reader: Reader
+    #: The time column, and the time after which the gate compares.
+    newest: tuple[ColumnSpec, float] | None
 
 
 @task
 def ingest(this: Fitting) -> Ingested:
     """Parse and profile the rows, and give each column its role."""
-    roles = reserve_reading(assign(this.source, this.settings, this.earlier), this.engine)
-    return profiled_rows(this.source, roles, this.settings, this.engine, this.run)
+    return ingested(
+        this.source, this.settings, this.parent.split if this.parent else this.earlier, this.engine, this.run
+    )
 
 
 @task
 def encode(this: Fitting, table: Ingested) -> Encoded:
-    """Make the rows into the network's inputs, and shuffle them into chunks."""
+    """Make the rows into the network's inputs, and shuffle them into each member's chunks."""
     settings, engine, run = this.settings, this.engine, this.run
     skipped, plan = table.seen.skipped.report(settings.rejects, run), design(table, settings, this.parent)
     for feature in plan.encoder.features:
@@ -152,30 +104,45 @@ def encode(this: Fitting, table: Ingested) -> Encoded:
             run.warn(
                 f"No value of {feature.spec.name!r} is common enough to learn from. If it is prose, name it as `text`."
             )
+    split = choose_split(table, settings, plan.members, engine, run)
+    if this.parent:  # Each member has learnt the rows outside its fold already, so its fold must not grow.
+        split = replace(split, members=plan.members, share=min(split.share, this.parent.split.share or 1))
+    elif not split.share:
+        split = replace(split, members=max(settings.members, 1))
+        plan = design(table, settings, members=split.members) if plan.members != split.members else plan
     plan.reserve(engine)
-    gains, split = (
-        class_weights(settings, plan.target),
-        choose_split(table, settings, engine, run, holdout=this.holdout),
+    backtest, known = (
+        choose_backtest(table, split, run),
+        table.sampled(partial(_known_rows, table.roles, plan.target), engine),
     )
-    rows = shuffled_rows(table, plan.encoder, plan.target, split, gains, settings.seed, engine, run)
-    return Encoded(table, skipped, plan, split, calibrate.uncalibrated(plan.target, gains), rows)
+    rows, earlier, counts = shuffled_sets(
+        table, plan.encoder, plan.target, split, backtest, plan.class_weights, settings.seed, engine, run
+    )
+    return Encoded(table, skipped, plan, split, known, counts, rows, backtest, earlier)
 
 
 @task
 def one_hot_targets(this: Fitting, data: Encoded) -> Encoded:
     """Make the class codes into the targets y. They stay lazy, and are built a few rows at a time."""
-    sides = {side: getattr(data.rows, side).with_one_hot(data.plan.target) for side in SIDES}
-    return replace(data, rows=replace(data.rows, **sides))
+    target, earlier = data.plan.target, data.earlier_rows
+    return replace(
+        data, rows=data.rows.with_one_hot(target), earlier_rows=earlier and earlier.with_one_hot(target)
+    )
 
 
 @task
 def initialise(this: Fitting, data: Encoded) -> Search:
     """Choose each candidate's optimizer and first Θ, or take them from a checkpoint."""
-    plan, rows = data.plan, data.rows
-    problem = Problem(
-        this.settings, plan.encoder, plan.target, data.decision, rows.training, rows.validation, plan.warm
+    plan = data.plan
+    decision = calibrate.uncalibrated(plan.target, plan.class_weights)
+    problem = Problem(this.settings, plan.encoder, plan.target, decision, data.rows.folds, plan.warm)
+    # A backtest starts afresh, because a warm start's Θ may have learnt the later rows.
+    earlier = (
+        replace(problem, folds=data.earlier_rows.folds, warm=()).projected(plan.shapes)
+        if data.earlier_rows
+        else None
     )
-    search = Search(problem.projected(plan.shapes), plan.shapes, this.started, this.run)
+    search = Search(problem.projected(plan.shapes), earlier, plan.shapes, this.started, this.run)
     search.resume(this.checkpoint)
     return search
 
@@ -189,41 +156,73 @@ def optimize(this: Fitting, search: Search) -> Search:
 
 @task
 def evaluate_cost(this: Fitting, search: Search, data: Encoded) -> Fitted:
-    """Calibrate the best network, and measure its cost and metrics on rows that it did not learn from."""
-    best, rows, table, decision = search.leader, data.rows, data.table, data.decision
-    assert best.descent.best
-    if not best.descent.finished:
+    """Merge the members into one network. Calibrate it, and measure its cost and metrics, on out-of-fold rows."""
+    (descent, *backtests), table, plan, hidden = search.chosen, data.table, data.plan, search.leader.hidden
+    assert descent.best
+    if not descent.finished:
         this.run.warn("The time limit was reached. The best model so far is kept.")
-    encoder, target = data.plan.encoder, data.plan.target
-    network, lam = search.problem.folded(best.descent.network), best.descent.best.lam
-    tuning = rows.validation if rows.validation.rows else rows.training
-    decision = calibrate.calibrated(tuning, decision, network, target) if rows.validation.rows else decision
-    decision = calibrate.with_threshold(tuning, decision, network, this.settings.threshold)
-    reference = for_new_rows(rows.drift_counts, encoder, table.seen.profile)
-    if rows.validation.rows:  # On its own training rows a network is surer than it will ever be again.
-        reference = replace(reference, predictions=tuning.total(partial(_spread, network, decision)))
-    name, judged = next((side, getattr(rows, side)) for side in SIDES if getattr(rows, side).rows)
-    metrics = judged.total(partial(Outcomes.of, network, decision)).metrics(network, lam, target.names)
+    members, target, decision, lam = (
+        search.problem.networks(descent),
+        plan.target,
+        search.problem.decision,
+        descent.best.lam,
+    )
+    held, reference = (
+        _out_of_fold(members, data.rows, len(members)),
+        for_new_rows(data.drift_counts, plan.encoder, table.seen.profile),
+    )
+    if validated := bool(held.rows):
+        decision = calibrate.calibrated(held, decision, target)
+    else:
+        held = OutOfFold([(averaged(members), data.rows.folds[0].training)])
+    decision = calibrate.with_threshold(held, decision, this.settings.threshold, target)
+    if validated:  # On its own training rows a network is surer than it will ever be again.
+        reference = replace(reference, predictions=held.total(partial(_spread, decision)))
+    metrics, gain = held.metrics(decision, lam, target)
+    biases = [member.thetas[-1][:, 0].tolist() for member in members if hidden]
+    id_ = table.roles.id.name if table.roles.id else ""
+    ensemble = Ensemble(hidden, biases, gain)
+    model = Model(
+        averaged(members),
+        plan.encoder,
+        target,
+        decision,
+        id_,
+        lam,
+        data.split,
+        reference,
+        ensemble,
+        known_rows=data.known_rows,
+    )
+    judged = {"metrics": metrics, "metrics_on": "out-of-fold" if validated else "training"}
+    if search.earlier and data.earlier_rows:
+        later = _out_of_fold(search.earlier.networks(backtests[0]), data.earlier_rows, len(members))
+        judged = (
+            {"metrics": later.metrics(decision, lam, target)[0], "metrics_on": "later"}
+            if later.rows
+            else judged
+        )
+    if data.split.group:
+        model, judged = _with_entities(this, data, model, judged)
     record = {
         "rows": table.seen.profile.rows,
-        **{f"rows_{side}": getattr(rows, side).rows for side in SIDES},
-        "layers": list(network.sizes),
-        "optimizer": optimizer_name(this.settings, encoder, best.hidden),
+        "rows_training": table.seen.profile.rows if len(members) > 1 else data.rows.folds[0].training.rows,
+        "rows_validation": held.rows * validated,
+        "rows_holdout": judged["metrics"]["rows"] * validated,  # type: ignore[index]
+        "layers": list(model.network.sizes),
+        "members": len(members),
+        "optimizer": optimizer_name(this.settings, hidden),
         "lambda": lam,
         "classes": target.names,
-        "columns": table.roles.report(encoder),
-        "history": best.descent.history,
+        "columns": table.roles.report(model.encoder),
+        **table.findings(),
+        **model.thresholds(),
+        "history": descent.history,
         "candidates": search.report(),
-        "metrics": metrics | {"cost": judged.cost(network, lam)},
-        "metrics_on": name,
+        "out_of_fold_log_loss": metrics["log_loss"] if validated else None,
         "seconds": time.monotonic() - this.started,
     }
-    id_ = table.roles.id.name if table.roles.id else ""
-    return Fitted(
-        Model(network, encoder, target, decision, id_, lam, data.split, reference),
-        record | data.skipped,
-        rows,
-    )
+    return Fitted(model, record | data.skipped | judged, data.rows, table.reader, _newest(table))
 
 
 def fit(this: Fitting) -> Fitted:
@@ -235,7 +234,53 @@ def fit(this: Fitting) -> Fitted:
     return evaluate_cost(this, search, data)
 
 
-def _spread(network: Network, decision: Decision, block: Block) -> Array:
+def _known_rows(roles: Roles, target: Target, sample: Batch) -> KnownRows:
+    codes = target.codes(sample.columns[target.spec], sample.url)
+    return KnownRows.of(
+        sample.columns, codes[:, 0] * 0 if target.multilabel else codes, roles.id, roles.features
+    )
+
+
+def _out_of_fold(networks: list[Network], sets: Sets, members: int) -> OutOfFold:
+    pairs = [(networks[j - 1], networks[j], rows) for j, rows in enumerate(sets.overlaps)]
+    return OutOfFold(list(zip(networks, sets.judged, strict=True)), pairs, members)
+
+
+def _with_entities(
+    this: Fitting, data: Encoded, model: Model, judged: dict[str, Any]
+) -> tuple[Model, dict[str, Any]]:
+    """The model with each known entity's effect, and the figures for new and for known entities."""
+    table, metrics, known = data.table, judged["metrics"], None
+    if data.plan.entity:
+        time, rows = table.roles.time or table.roles.entity_date, table.seen.profile.rows
+        own, known = effects.with_effects(
+            model, data.plan.entity, time, table.reader, this.source.bundles, rows, this.engine
+        )
+        model = own if known.has_effects or (this.settings.hidden and data.plan.members == 1) else model
+    figures = known.metrics(model, metrics) if known else None
+    entities = {
+        "group": [spec.name for spec in data.split.group],
+        "detected": not this.settings.group,
+        "new_log_loss": metrics["log_loss"],
+        "known_log_loss": figures and figures["log_loss"],
+    }
+    # Values that merely recur, such as shops, will mostly recur again. The entities of a panel may all be new.
+    if figures and not (table.roles.panel or data.backtest):
+        judged = {"metrics": figures, "metrics_on": "known entities'"}
+    return model, judged | {"entities": entities}
+
+
+def _newest(table: Ingested) -> tuple[ColumnSpec, float] | None:
+    if (
+        not (time := table.roles.time)
+        or (share := max(NEWEST_SHARE, NEWEST_ROWS / table.seen.profile.rows)) > 0.5
+    ):
+        return None
+    cutoff = time_before_newest(table.seen.profile.columns[time], share)
+    return None if cutoff is None else (time, cutoff)
+
+
+def _spread(decision: Decision, network: Network, block: Block) -> Array:
     def counts(_: Block, z: Array) -> Array:
         probabilities = decision.probabilities(network, z)
         return decision.spread(probabilities, decision.choose(probabilities))

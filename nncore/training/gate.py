@@ -1,214 +1,227 @@
-"""The promotion gate: a challenger against the class prior, the floors and the champion, on the holdout."""
+"""The promotion gate. A challenger must have sound data, beat guessing, meet the floors, and be shown no worse."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Self
+from typing import Any
 
-import numpy as np
-
-from nncore import sources
-from nncore.arrays.engine import Engine
 from nncore.errors import UserError
 from nncore.evaluation import drift
-from nncore.evaluation.labelled import Reader, Source
-from nncore.evaluation.metrics import Outcomes, row_losses
-from nncore.features.buffers import strings
-from nncore.features.drift_counts import DriftCounts
-from nncore.features.split import HOLDOUT, Split
-from nncore.features.vocabulary import positions
+from nncore.evaluation.labelled import Bundle, Reader
+from nncore.evaluation.uncertainty import BatchMeans
+from nncore.features.columns import ColumnSpec
 from nncore.model import Model
-from nncore.network.block import Block
-from nncore.network.propagation import output_rows, summed
-from nncore.network.theta import Array
-from nncore.sources import Batch
-from nncore.spec import Gate
-from nncore.training.fit import Fitted
+from nncore.run import Run
+from nncore.sources import Batch, Names
+from nncore.spec import Gate, Train
+from nncore.training import damage
+from nncore.training.calibrate import GAIN_ERROR
+from nncore.training.comparison import compare
+from nncore.training.fit import Fitted, Fitting, fit
+from nncore.training.leaks import leaks
+from nncore.training.sample import Sample, sample_of, sample_share
 
-FEWEST_ROWS = 10
-#: The log likelihood by which a challenger must beat the prior. On labels that are only noise, any model
-#: gains g or more with a chance of at most e⁻ᵍ.
-AHEAD = 4.0
-#: The standard errors by which it may trail the champion.
-BEHIND = 2.0
+#: With fewer rows to judge on, a standard error means little.
+FEWEST_ROWS = 30
+#: The log likelihood by which a challenger must beat guessing. On labels that are only noise, any model gains g
+#: or more with a chance of at most e⁻ᵍ. It must also save this share of a guess's log loss.
+AHEAD, LEAST_SKILL = 4.0, 0.002
+#: A challenger must be shown to trail the champion by no more than this share of its log loss, or this little.
+MARGIN, LEAST_MARGIN = 0.01, 0.001
+#: The standard errors of a one-sided test at 5%.
+CONFIDENCE = 1.645
 WAITS = "It waits for `thetapipe models promote`."
-
-
-@dataclass(frozen=True)
-class Gap:
-    """Weighted sums of the challenger's log loss less another's, row by row."""
-
-    rows: int = 0
-    m: float = 0.0
-    total: float = 0.0
-    squares: float = 0.0
-    squared_weights: float = 0.0
-
-    @classmethod
-    def of(cls, gaps: Array, weights: Array | None) -> Self:
-        w = np.ones(len(gaps)) if weights is None else weights.astype(np.float64)
-        return cls(len(gaps), float(w.sum()), float(w @ gaps), float(w @ (gaps * gaps)), float(w @ w))
-
-    def __add__(self, other: Self) -> Self:
-        return type(self)(*(a + b for a, b in zip(vars(self).values(), vars(other).values(), strict=True)))
-
-    @property
-    def mean(self) -> float:
-        return self.total / self.m
-
-    @property
-    def error(self) -> float:
-        return math.sqrt(max(self.squares / self.m - self.mean**2, 0) * self.squared_weights) / self.m
+#: The settings that say how a network is trained, and not on what.
+METHOD = (
+    "hidden", "lam", "members", "optimizer", "steps", "learning_rate", "activation", "output", "precision", "scaling",
+    "early_stopping", "class_weight", "time_limit",
+)  # fmt: skip
 
 
 @dataclass(frozen=True, eq=False)
-class Duel:
-    gap: Gap
-    #: The champion's.
-    outcomes: Outcomes | None
-    drift_counts: DriftCounts
+class Champion:
+    version: int
+    model: Model
+    record: dict[str, Any]
 
-    def __add__(self, other: Self) -> Self:
-        both = (
-            self.outcomes + other.outcomes
-            if self.outcomes and other.outcomes
-            else self.outcomes or other.outcomes
-        )
-        return type(self)(self.gap + other.gap, both, self.drift_counts + other.drift_counts)
+    @property
+    def deficit(self) -> float:
+        """The share of log loss that the promotions up to this one have lost and not won back. One by hand clears it."""
+        verdict = self.record.get("gate") or {}
+        return float(verdict.get("deficit", 0.0)) if verdict.get("passed") else 0.0
 
 
-def judge(
-    fitted: Fitted, champion: Model | None, floors: Gate, source: Source, engine: Engine
-) -> dict[str, Any]:
+@dataclass(frozen=True)
+class Standing:
+    """The challenger's estimated log loss less the champion's, with its standard error, and the champion's."""
+
+    gap: float
+    error: float
+    champion: float
+    rows: int
+
+    @classmethod
+    def of(cls, gap: BatchMeans, champion: BatchMeans, new_gain: float, old_gain: float) -> "Standing":
+        """Single members were compared, so each side is credited with what its averaging gains."""
+        error = math.hypot(gap.error, GAIN_ERROR * (new_gain - old_gain))
+        return cls(gap.mean - new_gain + old_gain, error, champion.mean - old_gain, gap.rows)
+
+    def margin(self, deficit: float) -> float:
+        return max(MARGIN * self.champion, LEAST_MARGIN) - deficit * self.champion
+
+    def passes(self, deficit: float) -> bool:
+        return self.gap + CONFIDENCE * self.error <= max(self.margin(deficit), 0) + 1e-6
+
+    def sentence(self, deficit: float) -> str:
+        figures = f"log loss is {self.champion + self.gap:.4f}, against the champion's {self.champion:.4f}"
+        figures += f", on {self.rows:,} rows"
+        if self.gap + CONFIDENCE * self.error < 0:
+            return f"It is better than the champion: {figures}."
+        if self.passes(deficit):
+            return f"It is no worse than the champion, within {MARGIN:.0%}: {figures}."
+        if self.gap - CONFIDENCE * self.error > 0:
+            earlier = f" Earlier promotions have already given up {deficit:.1%}." * (deficit >= 0.001)
+            return f"It is worse than the champion: {figures}.{earlier}"
+        return f"The gate could not tell them apart, so the champion stays: {figures}, give or take {2 * self.error:.4f}."
+
+
+def judge(this: Fitting, fitted: Fitted, champion: Champion | None, floors: Gate) -> dict[str, Any]:
     """The verdict, `passed` and `reason`; with a champion, also its metrics and the drift since its training."""
-    challenger, holdout = fitted.model, fitted.rows.holdout
-    if holdout.rows < FEWEST_ROWS:
-        return {"passed": False, "reason": f"There is no holdout to judge it on. {WAITS}"}
-    faults = _below_floors(fitted.record["metrics"], floors)
-    prior = holdout.total(partial(_against_prior, challenger))
-    if -prior.mean < max(AHEAD * prior.squared_weights / prior.m**2, 0.002 * challenger.target.entropy):
-        faults.append(f"It does not clearly beat the class prior: {_against(prior, 'a guess')}.")
-    said, verdict = f"It beats the class prior: {_against(prior, 'a guess')}.", {}
+    metrics = fitted.record["metrics"]
+    damaged = [*damage.lost(champion.model, champion.record, fitted.model, fitted.record)] if champion else []
+    if fitted.record["metrics_on"] == "training" or metrics["rows"] < FEWEST_ROWS:
+        return {
+            "passed": False,
+            "reason": f"{_damaged(damaged)}Too few rows were held out to judge it on. {WAITS}",
+        }
+    guess = metrics["guess_log_loss"]
+    figures = f"log loss is {metrics['log_loss']:.4f}, against {guess:.4f} for guessing the class prior"
+    faults, said, verdict = [*_below_floors(metrics, floors)], f"Its {figures}.", {}
+    if guess - metrics["log_loss"] < max(AHEAD / metrics["rows"], LEAST_SKILL * guess):
+        faults.append(f"It does not clearly beat a guess: {figures}.")
     if champion:
         try:
-            duel = _duel(challenger, champion, fitted, source, engine)
+            verdict = _against(this, fitted, champion)
         except UserError as error:
             faults.append(f"The champion cannot be scored on these rows. {error} {WAITS}")
         else:
-            assert duel.outcomes
-            said = f"It is as good as the champion or better: {_against(duel.gap, 'the champion')}."
-            if duel.gap.mean > BEHIND * duel.gap.error + 1e-6:
-                faults.append(f"It is worse than the champion: {_against(duel.gap, 'the champion')}.")
-            findings = drift.compare(champion.reference, duel.drift_counts) if champion.reference else []
-            verdict = {
-                "champion_metrics": duel.outcomes.metrics(
-                    champion.network, champion.lam, champion.target.names
-                ),
-                "drift": [finding["message"] for finding in findings],
-            }
-    return verdict | {"passed": not faults, "reason": " ".join(faults) or said}
+            said, damaged = verdict.pop("reason"), damaged + verdict.pop("damage")
+            faults += [said] * (not verdict.pop("passed"))
+    reason = _damaged(damaged) + " ".join(faults) if damaged or faults else said
+    return verdict | {"passed": not (damaged or faults), "reason": reason.strip(), "damage": damaged}
 
 
-def _against(gap: Gap, other: str) -> str:
-    return f"its log loss against {other} is {gap.mean:+.4f} ± {gap.error:.4f} on {gap.rows:,} holdout rows"
+def _damaged(causes: list[str]) -> str:
+    remedy = "If that is meant, promote this version by hand. "
+    return (
+        f"The data looks damaged beside the champion's: {'; '.join(causes[:5])}. {remedy}" if causes else ""
+    )
 
 
-def _below_floors(metrics: dict[str, Any], floors: Gate) -> list[str]:
-    checks = [
+def _below_floors(metrics: dict[str, Any], floors: Gate) -> Iterator[str]:
+    for name, value, key, bad in [
         ("accuracy", metrics["accuracy"], "min_accuracy", metrics["accuracy"] < floors.min_accuracy),
         ("AUC", metrics["auc"] or 0, "min_auc", (metrics["auc"] or 0) < floors.min_auc),
         ("log loss", metrics["log_loss"], "max_log_loss", 0 < floors.max_log_loss < metrics["log_loss"]),
+    ]:
+        if bad:
+            yield f"Its {name} of {value:.4f} misses `{key}`, {getattr(floors, key):g}."
+
+
+def _against(this: Fitting, fitted: Fitted, champion: Champion) -> dict[str, Any]:
+    challenger, model, hidden = fitted.model, champion.model, _unfair_columns(this, fitted, champion.model)
+    compared = partial(
+        compare,
+        challenger,
+        reader=fitted.reader,
+        source=this.source,
+        engine=this.engine,
+        newest=fitted.newest,
+    )
+    sums = compared(model, hidden=hidden)
+    findings = drift.compare(model.reference, sums["drift"]) if model.reference and "drift" in sums else []
+    verdict: dict[str, Any] = {
+        "drift": [f["message"] for f in findings if f["column"] not in hidden],
+        "damage": [],
+    }
+    if "sightings" in sums:
+        own, before = sums.get("own"), champion.record["out_of_fold_log_loss"]
+        is_worse = bool(
+            own and own.rows and before and own.mean - model.ensemble.gain > (1 + MARGIN) * before + own.error
+        )
+        verdict["damage"] = [*damage.changed(model, challenger, sums["sightings"], is_worse and not hidden)]
+    terms = f" The champion was judged without {', '.join(map(repr, hidden))}." if hidden else ""
+    if _has_seen_the_entities(challenger, champion):
+        if not (retrained := _retrained(this, champion)):
+            new, old = (record["metrics"]["log_loss"] for record in (fitted.record, champion.record))
+            reason = (
+                f"It has the champion's settings, but keeps each entity's rows together. Its log loss is {new:.4f}; "
+                f"the champion's {old:.4f} was measured on entities that it had learnt from."
+            )
+            return verdict | {"passed": True, "reason": reason}
+        model, terms = (
+            retrained,
+            " The champion's settings were trained again, with each entity's rows kept together.",
+        )
+        sums = compared(model, hidden=())
+    gains = challenger.ensemble.gain, model.ensemble.gain
+    # A single network left few rows out. On the others it is flattered, so a challenger that wins there has won.
+    kinds = [("gap", "champion"), ("wide_gap", "wide_champion")]
+    standings = [
+        Standing.of(sums[gap], sums[own], *gains)
+        for gap, own in kinds
+        if gap in sums and sums[gap].rows >= FEWEST_ROWS
     ]
-    return [
-        f"Its {name} of {value:.4f} misses `{key}`, {getattr(floors, key):g}."
-        for name, value, key, bad in checks
-        if bad
+    if not standings:
+        raise UserError("Too few of the rows that were held out are readable by it.")
+    deficit = champion.deficit
+    standing = next((each for each in standings if each.passes(deficit)), standings[0])
+    if sums["outcomes"].rows:
+        metrics = sums["outcomes"].metrics(model.network, 0.0, model.target.names)
+        verdict["champion_metrics"] = metrics | {"log_loss": metrics["log_loss"] - gains[1], "cost": None}
+    return verdict | {
+        "passed": standing.passes(deficit),
+        "reason": standing.sentence(deficit) + terms,
+        "deficit": max(0.0, deficit + standing.gap / max(standing.champion, LEAST_MARGIN / MARGIN)),
+    }
+
+
+def _unfair_columns(this: Fitting, fitted: Fitted, champion: Model) -> list[str]:
+    """The champion's features that the challenger does without because they give the label away or name the rows."""
+    roles = {column["name"]: column["role"] for column in fitted.record["columns"]}
+    role_of = {spec: roles.get(Names(list(roles)).match(spec.name) or "") for spec in champion.specs}
+    unfair = [spec.name for spec, role in role_of.items() if role in ("identifier", "id")]
+    if ignored := tuple(spec for spec, role in role_of.items() if role == "ignore"):
+        reader = replace(fitted.reader, specs=(), extra=ignored, lenient=True)
+        sample = partial(_sampled, reader, sample_share(fitted.record["rows"], len(ignored)))
+        unfair += this.engine.total_then(sample, this.source.bundles, partial(_leaks, reader.label, ignored))
+    return unfair
+
+
+def _sampled(reader: Reader, share: float, pieces: Bundle) -> list[Batch]:
+    return [sample_of(batch, share) for batch, _ in reader.read(pieces)]
+
+
+def _leaks(label: ColumnSpec, specs: tuple[ColumnSpec, ...], batches: list[Batch]) -> list[str]:
+    return leaks(Sample.of(Batch.join(batches), label, specs))
+
+
+def _has_seen_the_entities(challenger: Model, champion: Champion) -> bool:
+    """Whether the challenger keeps rows together that the champion's folds did not."""
+    ours, split = {spec.name.casefold() for spec in challenger.split.group}, champion.model.split
+    return bool(ours and "settings" in champion.record) and ours != {
+        s.name.casefold() for s in split.group or split.key
+    }
+
+
+def _retrained(this: Fitting, champion: Champion) -> Model | None:
+    """A model of tonight's rows and folds with the champion's method; or None if the challenger is just that."""
+    theirs = Train.model_validate(champion.record["settings"])
+    changes = {name: getattr(theirs, name) for name in METHOD}
+    changes["ignore"] = [
+        name for name in this.settings.ignore if name in (*theirs.ignore, this.settings.group)
     ]
-
-
-def _against_prior(model: Model, block: Block) -> Gap:
-    def gap(rows: Block, z: Array) -> Gap:
-        assert rows.labels is not None
-        losses = row_losses(model.decision, model.decision.scores(model.network, z), rows.labels)
-        return Gap.of(losses - model.target.guess_losses(rows.labels), rows.weights)
-
-    return summed(model.network, block, gap)
-
-
-def _duel(challenger: Model, champion: Model, fitted: Fitted, source: Source, engine: Engine) -> Duel:
-    """Score both on the challenger's holdout, on the classes that both know.
-
-    Neither has trained on those rows. If the user has changed the split, the rows that both held out
-    serve where they are many. Otherwise the champion may know some, which only makes a promotion harder.
-    """
-    places = positions(strings(challenger.target.names), strings(champion.target.names))
-    multilabel = challenger.target.multilabel
-    if multilabel != champion.target.multilabel or np.count_nonzero(places >= 0) < 2 - multilabel:
-        raise UserError("It predicts other classes.")
-    splits, theirs = [challenger.split], champion.split
-    if (theirs.time and challenger.split.time) or theirs.holdout * fitted.rows.holdout.rows >= 200:
-        splits += [theirs] * all(
-            sources.Names(list(source.survey.columns)).match(w.name) for w in theirs.specs
-        )
-    # A column that is gone is missing to the champion, as it would be if it went on scoring.
-    features = [replace(f, spec=f.spec._replace(optional=True)) for f in champion.encoder.features]
-    champion = replace(champion, encoder=replace(champion.encoder, features=tuple(features)))
-    extra = (*champion.specs, *(spec for split in splits for spec in split.specs))
-    reader = replace(fitted.rows.reader, specs=tuple(challenger.specs), extra=extra, lenient=True)
-    duel = engine.total(partial(_duel_piece, challenger, champion, places, splits, reader), source.bundles)
-    if duel.gap.rows < FEWEST_ROWS:
-        raise UserError("Too few holdout rows are new to it and readable by it.")
-    return duel
-
-
-def _duel_piece(
-    challenger: Model,
-    champion: Model,
-    places: Array,
-    splits: list[Split],
-    reader: Reader,
-    pieces: Sequence[sources.Piece],
-) -> Duel:
-    duel, shared = Duel(Gap(), None, DriftCounts()), np.flatnonzero(places >= 0)
-    for batch in _held_out(
-        reader, pieces, splits, min(output_rows(m.network) for m in (challenger, champion))
-    ):
-        labels = challenger.target.codes(batch.columns[reader.label], batch.url)
-        if not challenger.target.multilabel:
-            batch, labels = batch.where(places[labels] >= 0), labels[places[labels] >= 0]
-        if not batch.rows:
-            continue
-        new, old = challenger.score(batch.columns), champion.score(batch.columns)
-        if challenger.target.multilabel:
-            y, theirs = labels[:, shared], np.zeros((batch.rows, len(champion.target.names)), np.uint8)
-            theirs[:, places[shared]] = y
-        else:
-            y, theirs = np.searchsorted(shared, labels), places[labels]
-        gaps = _losses(new.probabilities[:, shared], y) - _losses(old.probabilities[:, places[shared]], y)
-        block = champion.encoder.encode(batch.columns)[0].labelled(theirs, batch.weights)
-        duel += Duel(
-            Gap.of(gaps, batch.weights),
-            Outcomes.of(champion.network, champion.decision, block),
-            old.drift_counts,
-        )
-    return duel
-
-
-def _held_out(
-    reader: Reader, pieces: Sequence[sources.Piece], splits: list[Split], most: int
-) -> Iterator[Batch]:
-    """The rows that every split holds out, at most so many at a time."""
-    for batch, _ in reader.read(pieces):
-        held = batch.where(
-            np.logical_and.reduce([s.sides(batch.columns, batch.rows) == HOLDOUT for s in splits])
-        )
-        for start in range(0, held.rows, most):
-            yield held.where(np.arange(held.rows) // most == start // most)
-
-
-def _losses(probabilities: Array, y: Array) -> Array:
-    """Bounded, so that one hopeless row cannot widen the noise until it hides every other."""
-    p = probabilities.astype(np.float64) + 1e-30
-    chance = np.where(y, p, 1 - p) if y.ndim == 2 else (p[np.arange(len(y)), y] / p.sum(axis=1))[:, None]
-    return np.asarray(-np.log(np.maximum(chance, 1e-4)).mean(axis=1))
+    if (settings := this.settings.model_copy(update=changes)) == this.settings:
+        return None
+    return fit(Fitting(this.source, settings, this.engine, Run(), earlier=this.earlier)).model

@@ -1,4 +1,4 @@
-"""A learning curve: the log loss of networks like a version's, trained on growing shares of the evaluated rows."""
+"""A learning curve: the log loss of networks like a version's members, trained on growing shares of some rows."""
 
 from functools import partial
 from typing import Any
@@ -12,14 +12,14 @@ from nncore.evaluation.evaluate import Evaluation
 from nncore.evaluation.importance import sampled
 from nncore.evaluation.labelled import Bundle, encoded
 from nncore.evaluation.metrics import mean_log_loss
-from nncore.features.split import VALIDATION, Split
+from nncore.features.split import Split
 from nncore.model import Model
 from nncore.network.decision import Decision
 from nncore.run import task
 from nncore.sources import Batch
 from nncore.spec import Train
-from nncore.training.defaults import Problem
 from nncore.training.examples import Examples
+from nncore.training.problem import Fold, Problem
 
 SHARES = (0.05, 0.1, 0.2, 0.4, 0.7, 1.0)
 #: The sample is held in memory, so it has at most so many rows and bytes.
@@ -44,7 +44,7 @@ def learning_curve(this: Evaluation, pieces: list[Bundle], result: dict[str, Any
 def _curve(model: Model, settings: Train, batch: Batch) -> list[dict[str, Any]]:
     """A fifth of the rows is set apart for validation."""
     engine, block = Engine(budget_bytes("")), encoded(model.encoder, model.target, batch)[0].expanded()
-    apart = Split(tuple(model.specs), validation=0.2).sides(batch.columns, batch.rows) == VALIDATION
+    apart = Split(tuple(model.specs)).places(batch.columns, batch.rows) < 0.2
     if not 10 <= apart.sum() <= batch.rows - 40:
         raise UserError("A learning curve needs some 50 distinct rows or more.")
     validation, rest = (
@@ -55,11 +55,11 @@ def _curve(model: Model, settings: Train, batch: Batch) -> list[dict[str, Any]]:
     for rows in sorted({max(round(share * len(rest)), 20) for share in SHARES}):
         sides = rest[0:rows], validation
         training, held = (Examples.of(engine, [side], model.encoder.width) for side in sides)
-        problem = Problem(settings, model.encoder, model.target, decision, training, held)
-        descent = problem.descent(list(model.network.sizes[1:-1]), model.lam if settings.lam else None)
+        problem = Problem(settings, model.encoder, model.target, decision, [Fold(training, held)])
+        descent = problem.descent(list(model.members[0].sizes[1:-1]), model.lam if settings.lam else None)
         while not descent.finished:
             descent.advance()
-        losses = [mean_log_loss(descent.network, decision, side) for side in sides]
+        losses = [mean_log_loss(descent.networks[0], decision, side) for side in sides]
         curve.append({"rows": rows, "training": losses[0], "validation": losses[1]})
     engine.close()
     return curve

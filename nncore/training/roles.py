@@ -16,9 +16,12 @@ from nncore.features.profile import Profile
 from nncore.features.split import Split
 from nncore.sources import Found, Names
 from nncore.spec import Train
+from nncore.training.patterns import Entities, Patterns
 
 #: Fewer rows than this may all differ by chance.
 IDENTIFIER_ROWS = 20
+#: An entity's effects take a hidden unit for each class. With more classes, its column stays an ordinary category.
+ENTITY_CLASSES = 64
 
 
 @dataclass(frozen=True)
@@ -31,17 +34,72 @@ class Roles:
     time: ColumnSpec | None
     #: For every column, its role and a note on it.
     given: dict[str, tuple[str, str]]
-    #: The features whose role was detected, and that could turn out to be identifiers.
-    doubtful: frozenset[str]
+    #: The features whose role no setting gave, and the columns of whole numbers.
+    detected: frozenset[str]
+    integers: frozenset[str]
     #: The columns by which the champion's rows were split, if they are all still here, features or not.
     earlier_key: tuple[ColumnSpec, ...]
+    #: The columns that the rows of one entity share.
+    group: tuple[ColumnSpec, ...] = ()
+    #: The column that names the entities. It is no feature of the members, but each value gets an effect of its own.
+    entity: ColumnSpec | None = None
+    #: A date that differs among an entity's rows, and whether new rows may well be of new entities.
+    entity_date: ColumnSpec | None = None
+    panel: bool = False
+
+    @property
+    def specs(self) -> tuple[ColumnSpec, ...]:
+        """What is read, beside the label and the weights."""
+        return tuple(
+            dict.fromkeys(spec for spec in (*self.features, self.time, self.id, *self.group) if spec)
+        )
+
+    def revised(self, patterns: Patterns) -> Self:
+        """With the roles that the sample shows, unless no feature would be left."""
+        changed = {s: patterns.roles[s.name][0] for s in self.features if s.name in patterns.roles}
+        kept = [s for s in self.features if changed.get(s) != "identifier"]
+        features = tuple(s._replace(kind=changed[s]) if s in changed else s for s in kept)  # type: ignore[arg-type]
+        return replace(self, features=features, given=self.given | patterns.roles) if features else self
+
+    def with_entities(self, entities: Entities, profile: Profile) -> Self:
+        """Without the columns that tell entities apart, from which the members could only learn those by heart."""
+        by_name = {spec.name: spec for spec in reversed(self.specs)}
+        if not (group := self.group or tuple(by_name[name] for name in entities.group if name in by_name)):
+            return self
+        telling = {entities.name, *entities.stand_ins}
+        features = tuple(spec for spec in self.features if spec.name not in telling)
+        entity = next((s for s in self.features if s.name == entities.name and s.kind == "category"), None)
+        classes = len(profile.columns[self.label].values)
+        if not features or (entity and classes > ENTITY_CLASSES):
+            return self
+        given = {
+            spec.name: ("ignore", "it would only tell the entities apart")
+            for spec in self.features
+            if spec.name in telling
+        }
+        given |= {entity.name: ("entity", "each known value has an effect of its own")} if entity else {}
+        panel, date = entities.panel or not set(entities.group) <= self.detected, by_name.get(entities.date)
+        return replace(
+            self,
+            features=features,
+            given=self.given | given,
+            group=group,
+            entity=entity,
+            entity_date=date,
+            panel=panel,
+        )
 
     def without_useless(self, profile: Profile) -> Self:
         """Leave out the columns that cannot inform a prediction, so that scoring does not require them.
 
         Those that name rows and do not describe them could only leak the label.
         """
-        notes = {w.name: _identifier(w, profile) for w in self.features if w.name in self.doubtful}
+        notes = {
+            w.name: _identifier(w, profile)
+            for w in self.features
+            if w.name in self.detected
+            if w.kind == "category" or w.name in self.integers
+        }
         found = {name: ("identifier", note) for name, note in notes.items() if note}
         if len(found) == len(self.features):
             if all(spec.kind == "number" for spec in self.features):
@@ -64,7 +122,15 @@ class Roles:
 
 def named_columns(settings: Train) -> list[str]:
     """Every column that the settings name."""
-    names = [settings.label, settings.id, settings.weight, settings.time, *settings.ignore, *settings.text]
+    names = [
+        settings.label,
+        settings.id,
+        settings.weight,
+        settings.time,
+        settings.group,
+        *settings.ignore,
+        *settings.text,
+    ]
     return [name for name in (*names, *settings.roles) if name]
 
 
@@ -95,7 +161,18 @@ def assign(source: Source, settings: Train, earlier: Split | None = None) -> Rol
         match(n): r for n, r in settings.roles.items()
     }
     chosen |= {match(name): "ignore" for name in settings.ignore}
-    special = {id_: "id", weight: "weight", label: "label"}
+    special, group = (
+        {id_: "id", weight: "weight", label: "label"},
+        match(settings.group) if settings.group else None,
+    )
+    if group in (label, weight) and group:
+        raise UserError(
+            f"{group!r} cannot be the `group` as well as the {special[group]}. Name the column of the entity."
+        )
+    if group and group not in chosen:  # Its values are names, whatever their type.
+        chosen[group] = (
+            "category" if columns[group].kind in ("number", "category", "date", "text") else "ignore"
+        )
 
     def spec(name: str, kind: Kind) -> ColumnSpec:
         found = columns[name]
@@ -122,7 +199,18 @@ def assign(source: Source, settings: Train, earlier: Split | None = None) -> Rol
         name and name != label and w.kind not in ("id", "raw") and w.width in (0, columns[name].width)
         for name, w in key
     )
-    tokens = [w for w in features if w.kind == "category" or pa.types.is_integer(columns[w.name].type)]
+    # The champion's entities stay entities, so that a doubtful case is not decided anew each night.
+    shared = (
+        [(match(w.name), w.kind) for w in earlier.group if match(w.name) not in chosen] if earlier else []
+    )
+    if group:
+        shared = [(group, "category" if chosen[group] == "category" and group != id_ else "id")]
+    elif (
+        not earlier
+        or len(shared) < len(earlier.group)
+        or not all(name and name != label for name, _ in shared)
+    ):
+        shared = []
     return Roles(
         tuple(features),
         spec(label, "labels" if columns[label].kind in ("labels", "vector") else "category")._replace(
@@ -133,8 +221,10 @@ def assign(source: Source, settings: Train, earlier: Split | None = None) -> Rol
         spec(weight, "number") if weight else None,
         spec(time, "number" if columns[time].kind == "number" else "date") if time else None,
         given,
-        frozenset(w.name for w in tokens if w.name not in chosen),
+        frozenset(w.name for w in features if w.name not in chosen),
+        frozenset(name for name, found in columns.items() if pa.types.is_integer(found.type)),
         tuple(spec(name, w.kind) for name, w in key if name and kept),
+        tuple(spec(name, kind) for name, kind in shared if name),
     )
 
 

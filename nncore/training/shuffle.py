@@ -1,15 +1,15 @@
-"""From the pieces of a source to shuffled Examples, in two passes of bounded memory.
+"""From the pieces of a source to several sets of Examples, in two passes of bounded memory.
 
-Each batch is dealt at random over the chunks of one group. Neighbouring batches belong to different
-groups, so every chunk draws on the whole source, however that is sorted. A group has a bounded number
-of chunks, so the work grows in proportion to the rows.
+The rows of each batch are dealt at random over the chunks of one group. Neighbouring batches belong to different
+groups, so every chunk draws on the whole source, however that is sorted. A group has a bounded number of chunks,
+so the work grows in proportion to the rows.
 """
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from operator import itemgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,42 +17,65 @@ from nncore.arrays.engine import Done, Engine
 from nncore.arrays.graph import Graph
 from nncore.arrays.spill import SpillStore
 from nncore.features.drift_counts import DriftCounts
-from nncore.features.split import HOLDOUT, TRAINING, VALIDATION
 from nncore.network.block import Block
 from nncore.network.theta import Array
 from nncore.training.examples import Examples
 
-#: A batch is dealt over at most so many chunks.
+#: A batch is dealt over at most so many chunks of one set.
 GROUP_CHUNKS = 32
-#: Yields each batch of a piece as a Block, with the side of each row and the batch's tally.
-Encode = Callable[[Any], Iterator[tuple[Block, Array, DriftCounts]]]
+
+
+class Selected(NamedTuple):
+    """A batch, each row's place, and for each set whether each row belongs to it."""
+
+    block: Block
+    places: Array
+    sets: list[Array]
+    drift_counts: DriftCounts
+
+
+class Layout(NamedTuple):
+    """How the sets are to be chunked."""
+
+    #: Whether each set is for training. The rows of the others are sorted by place, so that entities stay together.
+    training: Sequence[bool]
+    #: The chunks of a training set. Any other gets one for each group.
+    chunks: int
+    #: What each row's weight is multiplied by in a training set, by its class.
+    class_weights: Array
+    #: Whether the chunks are kept with their knots and codes already made into sparse inputs.
+    expanded: bool
+    inputs: int
+    seed: int
 
 
 def shuffled(
     engine: Engine,
-    encode: Encode,
+    encode: Callable[[Any], Iterator[Selected]],
     pieces: Sequence[tuple[Any, int]],
-    chunks: int,
-    inputs: int,
-    seed: int,
+    layout: Layout,
     done: Done,
 ) -> tuple[list[Examples], DriftCounts]:
-    """The training, validation and holdout rows of pieces, each given with its number of batches."""
-    groups = min(-(-chunks // GROUP_CHUNKS), sum(batches for _, batches in pieces))
-    width = -(-chunks // groups)
-    graph, spill = Graph(), engine.spill()
-    deal = graph.shared(partial(_deal, encode, width, engine.spill()))
-    slices: list[list[list[Any]]] = [[[] for _ in range(width + 2)] for _ in range(groups)]
+    """The sets of the rows of pieces, each of which is given with its number of batches."""
+    groups = min(-(-layout.chunks // GROUP_CHUNKS), sum(batches for _, batches in pieces))
+    widths = [-(-layout.chunks // groups) if training else 1 for training in layout.training]
+    owners = np.repeat(np.arange(len(widths)), widths).tolist()
+    graph = Graph()
+    deal, join = (
+        graph.shared(partial(_deal, encode, widths, layout, engine.spill())),
+        partial(_join, layout, engine.spill()),
+    )
+    slices: list[list[list[Any]]] = [[[] for _ in owners] for _ in range(groups)]
     counts, dealt = [], 0
     for number, (piece, batches) in enumerate(pieces):
-        result = graph.call("encode", deal, piece, [seed, number])
+        result = graph.call("encode", deal, piece, [layout.seed, number])
         counts.append(graph.call("count", itemgetter(-1), result))
         for batch in range(batches):
             for k, of_chunk in enumerate(slices[(dealt + batch) % groups]):
-                of_chunk.append(graph.call("slice", itemgetter(batch * (width + 2) + k), result))
+                of_chunk.append(graph.call("slice", itemgetter(batch * len(owners) + k), result))
         dealt += batches
     joined = [
-        graph.call("chunk", _join, spill, [seed, group, k], *of_chunk)
+        graph.call("chunk", join, [layout.seed, group, k], *of_chunk)
         for group in range(groups)
         for k, of_chunk in enumerate(slices[group])
     ]
@@ -61,41 +84,53 @@ def shuffled(
     results, handles = engine.run(
         graph, [*counts, *sizes], parts, lambda k, v: done(k, v) if k < len(counts) else None
     )
-    (rows, m, empty), sides = (
-        zip(*results[len(counts) :], strict=True),
-        [*[TRAINING] * width, VALIDATION, HOLDOUT] * groups,
-    )
-    examples = []
-    for side in (TRAINING, VALIDATION, HOLDOUT):
-        own = [k for k, each in enumerate(sides) if each == side]
-        kept = [handles[3 * k : 3 * k + 3] for k in own]
-        examples.append(
-            Examples.kept(engine, kept, [rows[k] for k in own], sum(m[k] for k in own), empty[0], inputs)
-        )
-    return examples, sum(results[: len(counts)], DriftCounts())
+    (rows, m, empty), sets = zip(*results[len(counts) :], strict=True), []
+    for number in range(len(widths)):
+        own = [k for k, owner in enumerate(owners * groups) if owner == number]
+        kept, weight = [handles[3 * k : 3 * k + 3] for k in own], sum(m[k] for k in own)
+        sets.append(Examples.kept(engine, kept, [rows[k] for k in own], weight, empty[own[0]], layout.inputs))
+    return sets, sum(results[: len(counts)], DriftCounts())
 
 
-def _deal(encode: Encode, width: int, spill: SpillStore, piece: Any, seed: list[int]) -> list[Any]:
-    """For each batch, `width` slices of training rows and one of each other side; and last, the drift counts."""
+def _deal(
+    encode: Callable[[Any], Iterator[Selected]],
+    widths: list[int],
+    layout: Layout,
+    spill: SpillStore,
+    piece: Any,
+    seed: list[int],
+) -> list[Any]:
+    """For each batch, a slice for each chunk of its group; and last, the drift counts."""
     rng, slices, total = np.random.default_rng(seed), [], DriftCounts()
-    for block, sides, drift_counts in encode(piece):
-        training = rng.permutation(np.flatnonzero(sides == TRAINING))
-        # Batches of a few rows must not all favour the first chunks.
-        turn = rng.integers(width)
-        shares = [np.sort(training[(k + turn) % width :: width]) for k in range(width)]
+    for block, places, sets, drift_counts in encode(piece):
         codes = None if block.codes is None else np.ascontiguousarray(block.codes)
-        by_rows = replace(block, dense=np.ascontiguousarray(block.dense), codes=codes)
-        for rows in (*shares, np.flatnonzero(sides == VALIDATION), np.flatnonzero(sides == HOLDOUT)):
-            part = by_rows[rows]
-            slices.append(spill.put(part, part.nbytes))
+        block = replace(block, dense=np.ascontiguousarray(block.dense), codes=codes)
+        for belongs, width, training in zip(sets, widths, layout.training, strict=True):
+            rows = rng.permutation(np.flatnonzero(belongs))
+            turn = rng.integers(width)  # Batches of a few rows must not all favour the first chunks.
+            for share in (np.sort(rows[(k + turn) % width :: width]) for k in range(width)):
+                part = block[share] if training else replace(block[share], places=places[share])
+                slices.append(spill.put(part, part.nbytes))
         total += drift_counts
     return [*slices, total]
 
 
-def _join(spill: SpillStore, seed: list[int], *slices: Block) -> list[Any]:
+def _join(layout: Layout, spill: SpillStore, seed: list[int], *slices: Block) -> list[Any]:
     """A chunk's inputs, labels and weights; and its rows, their weight and an empty Block of the same types."""
     block = Block.join(slices)
-    block = block[np.random.default_rng(seed).permutation(len(block))]
-    parts = replace(block, labels=None, weights=None), block.labels, block.weights
+    if slices[0].places is not None:
+        block = block[np.argsort(np.concatenate([part.places for part in slices]), kind="stable")]
+    else:
+        block = block[np.random.default_rng(seed).permutation(len(block))]
+        if (
+            layout.class_weights != 1
+        ).any():  # They steer training alone. Other rows judge it on the data as it is.
+            assert block.labels is not None
+            by_class = layout.class_weights[block.labels]
+            block = block.labelled(
+                block.labels, by_class if block.weights is None else by_class * block.weights
+            )
+    x = replace(block, labels=None, weights=None)
+    parts = x.expanded() if layout.expanded else x, block.labels, block.weights
     kept = [None if part is None else spill.put(part, part.nbytes) for part in parts]
     return [*kept, (len(block), block.m, block[np.zeros(0, np.intp)])]

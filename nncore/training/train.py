@@ -10,13 +10,12 @@ from nncore import sources
 from nncore.arrays.connect import engine_for
 from nncore.errors import UserError, without_credentials
 from nncore.evaluation.labelled import Source
-from nncore.model import Model
 from nncore.run import Noting, Run, task
 from nncore.spec import Pipeline
 from nncore.store.folder import digest
 from nncore.store.registry import Conflict, Registry
 from nncore.training.fit import Fitted, Fitting
-from nncore.training.gate import WAITS, judge
+from nncore.training.gate import WAITS, Champion, judge
 from nncore.training.roles import named_columns
 
 
@@ -25,9 +24,7 @@ class Training(Fitting):
     run: Noting
     job: Pipeline
     registry: Registry
-    #: The champion's number and its model, if the registry has one.
-    champion_version: int | None
-    champion: Model | None
+    champion: Champion | None
     #: What the version will record of its settings and inputs.
     provenance: dict[str, Any]
 
@@ -57,7 +54,7 @@ def opened(job: Pipeline, run: Run) -> Iterator[Training]:
     with engine_for(job.memory, job.scheduler) as engine:
         prints, version = engine.map(sources.fingerprint, files), registry.champion()
         recipe = settings.model_dump(exclude={"data"}), job.reading.model_dump(), job.gate.model_dump()
-        champion = registry.load(version) if version else None
+        champion = Champion(version, registry.load(version), registry.record(version)) if version else None
         origin = registry.resolve(settings.warm_start) if settings.warm_start and version else None
         provenance = {
             "settings": json.loads(without_credentials(json.dumps(settings.model_dump()))),
@@ -75,11 +72,10 @@ def opened(job: Pipeline, run: Run) -> Iterator[Training]:
             engine,
             run=Noting(run),
             parent=registry.load(origin) if origin else None,
-            earlier=champion.split if champion else None,
+            earlier=champion.model.split if champion else None,
             checkpoint=registry.checkpoint(digest(provenance["signature"], prints, origin, version)),
             job=job,
             registry=registry,
-            champion_version=version,
             champion=champion,
             provenance=provenance,
         )
@@ -88,13 +84,17 @@ def opened(job: Pipeline, run: Run) -> Iterator[Training]:
 @task
 def gate(this: Training, fitted: Fitted) -> dict[str, Any]:
     """Whether the model may replace the champion, and why."""
-    verdict = judge(fitted, this.champion, this.job.gate, this.source, this.engine)
+    verdict = judge(this, fitted, this.champion, this.job.gate)
     if not this.champion and not verdict["passed"]:
         verdict["reason"] = verdict["reason"].removesuffix(WAITS).strip()
         this.run.warn(
             f"A first version always becomes champion, but this one would not pass the gate. {verdict['reason']}"
         )
-    return {"champion": this.champion_version, "champion_metrics": None} | verdict
+    if not this.champion and not this.settings.promote:
+        this.run.warn(
+            "A registry always has a champion, so its first version is promoted in spite of `promote`."
+        )
+    return {"champion": this.champion and this.champion.version, "champion_metrics": None} | verdict
 
 
 @task
@@ -118,7 +118,7 @@ def promote(this: Training, record: dict[str, Any]) -> dict[str, Any]:
 
 def _promote(registry: Registry, version: int, record: dict[str, Any], run: Run) -> bool:
     gate = record["gate"]
-    if gate["passed"]:
+    if gate["passed"] and record["settings"].get("promote", True):
         try:
             registry.promote(version, gate["reason"], replacing=gate["champion"])
         except Conflict as conflict:

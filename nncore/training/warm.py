@@ -16,8 +16,8 @@ from nncore.network.theta import Network
 NEWCOMER = -5.0
 
 
-def grown(old: Model, fresh: Encoder, target: Target) -> tuple[Encoder, Target, Network]:
-    """Known columns keep their scaling, and known inputs and classes their weights. New weights start at 0."""
+def grown(old: Model, fresh: Encoder, target: Target) -> tuple[Encoder, Target, list[Network]]:
+    """Each member, grown. Known columns keep their scaling, and known inputs and classes their weights."""
     if target.multilabel != old.target.multilabel:
         raise UserError(
             "A warm start cannot change between one label a row and several. Leave `warm_start` out."
@@ -31,11 +31,18 @@ def grown(old: Model, fresh: Encoder, target: Target) -> tuple[Encoder, Target, 
         for f, k in zip(fresh.features, origins, strict=True)
     ]
     encoder, target = replace(fresh, features=tuple(features)), _with_absent_classes(target, old.target)
-    sizes = [encoder.width, *old.network.sizes[1:-1], target.units]
+    return encoder, target, [_grown(member, old, origins, encoder, target) for member in old.members]
+
+
+def _grown(
+    member: Network, old: Model, origins: list[int | None], encoder: Encoder, target: Target
+) -> Network:
+    """`origins` says which of the old features each new one was."""
+    sizes = [encoder.width, *member.sizes[1:-1], target.units]
     output = old.network.output if target.units > 1 else "sigmoid"
     network = Network.zeros(sizes, encoder.dtype, old.network.activation, output)
 
-    weights = list(old.network.transposed)
+    weights = list(member.transposed)
     first = np.zeros((1 + encoder.width, weights[0].shape[1]))
     first[0] = weights[0][0]
     for position, origin in enumerate(origins):
@@ -51,7 +58,7 @@ def grown(old: Model, fresh: Encoder, target: Target) -> tuple[Encoder, Target, 
     weights[-1] = np.hstack([by_class, newcomer])[:, places[-target.units :]]
     for view, w in zip(network.transposed, weights, strict=True):
         view[:] = w
-    return encoder, target, network
+    return network
 
 
 def _with_absent_classes(target: Target, old: Target) -> Target:

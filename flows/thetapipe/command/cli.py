@@ -25,7 +25,7 @@ from thetapipe.command.options import Json
 from thetapipe.command.terminal import TerminalRun, hide_library_warnings, note, say, say_json, say_table
 from thetapipe.pipeline_file import load_pipeline
 from thetapipe.reports import tables
-from thetapipe.reports.summary import Result, plan_sentences, sentences
+from thetapipe.reports.summary import Result, findings, plan_sentences, sentences
 from thetapipe.serving import api
 
 app = App(
@@ -109,7 +109,7 @@ def init(data: list[str], /, *, label: str = "", id: str = "", file: Path = Path
     starter.write_starter(file, job, plan)
     for problem in plan["problems"]:
         note("problem", problem, "red")
-    say(f"Wrote {file}. Next: thetapipe run {file}")
+    say(*findings(plan), f"Wrote {file}. Next: thetapipe run {file}")
 
 
 @app.command

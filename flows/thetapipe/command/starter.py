@@ -47,6 +47,12 @@ def write_starter(file: Path, job: Pipeline, plan: Result) -> None:
     lines = [f"  {key}: {_yaml(value)}" for key, value in given.items() if value]
     if not job.train.id:
         lines.append("  # id: COLUMN            # names each row in the scores")
+    if plan["group"]:
+        lines.append(f"  # group: {_yaml(plan['group'][0])}        # as detected: rows that stay together")
+    if plan["suggested_time"]:
+        lines.append(
+            f"  # time: {_yaml(plan['suggested_time'])}          # it orders the rows: judge the model on later ones"
+        )
     roles = [
         f"  #   {_yaml(column['name'])}: {column['role']}"
         for column in plan["columns"]
