@@ -58,7 +58,7 @@ class Roles:
         """With the roles that the sample shows, unless no feature would be left."""
         changed = {s: patterns.roles[s.name][0] for s in self.features if s.name in patterns.roles}
         kept = [s for s in self.features if changed.get(s) != "identifier"]
-        features = tuple(s._replace(kind=changed[s]) if s in changed else s for s in kept)  # type: ignore[arg-type]
+        features = tuple(s._replace(kind=changed[s]) if s in changed else s for s in kept)
         return replace(self, features=features, given=self.given | patterns.roles) if features else self
 
     def with_entities(self, entities: Entities, profile: Profile) -> Self:
