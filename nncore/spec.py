@@ -83,7 +83,7 @@ class Reading(Settings):
 
 
 class Input(Settings):
-    """Where a stage finds its rows."""
+    """Where a flow finds its rows."""
 
     data: Names = Field([], description="Files, folders, globs or URLs.")
     rejects: float = Field(
@@ -216,7 +216,7 @@ class Schedule(Settings):
 
 
 class Pipeline(Settings):
-    """A whole job. Each stage reads its own section and the settings at the top."""
+    """A whole job. Each flow reads its own section and the settings at the top."""
 
     name: str = Field("", description="The name of the deployments. By default, the file's.")
     model: str = Field(description="The registry: a folder or URL. Add @7 to score or evaluate that version.")

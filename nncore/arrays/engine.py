@@ -96,11 +96,13 @@ class Engine:
             self._pool.shutdown(cancel_futures=True)
             self._pool = None
 
+    def least_bytes(self, need: Need) -> int:
+        """With one thread. On a cluster, the threads work under the workers' own limits."""
+        return BASE_BYTES + need.shared + (0 if self.may_repeat else need.per_thread)
+
     def reserve(self, need: Need, work: str, remedy: str) -> None:
         """Set memory aside for the next work, in place of the last, and use only the threads that then fit."""
-        # On a cluster, the threads work under the workers' own limits.
-        least = BASE_BYTES + need.shared + (0 if self.may_repeat else need.per_thread)
-        if least > self.budget:
+        if (least := self.least_bytes(need)) > self.budget:
             raise UserError(
                 f"{work} takes about {least / 1e6:,.0f} MB, but the memory budget is "
                 f"{self.budget / 1e6:,.0f} MB. Raise `memory`, or {remedy}."

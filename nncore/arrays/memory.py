@@ -1,7 +1,7 @@
 """Estimates of the memory that a job needs, from the width of its rows and the sizes of its layers.
 
-The factors are measured peaks, rounded up. They set the number of threads or refuse a job. They never
-size a batch, because Θ must be the same at any budget.
+The factors are measured peaks, rounded up. They set the number of threads, or else refuse a job or thin
+the default ensemble. They never size a batch, because Θ must be the same at any budget that holds its members.
 """
 
 from collections.abc import Sequence

@@ -181,7 +181,7 @@ class NetworkClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         if named["class_weight"]:
             given["class_weight"] = {codes[name]: weight for name, weight in self.class_weight.items()}
         given["positive"] = codes.get(self.positive, "")
-        if self.positive is None and len(classes) == 2 and y.ndim == 1 and self.threshold != 0.5:
+        if self.positive is None and len(classes) == 2 and y.ndim == 1:
             second = float(
                 np.asarray((y == classes[1]).mean().compute() if is_lazy(y) else np.mean(y == classes[1]))
             )

@@ -15,7 +15,7 @@ from nncore.run import Noting, Run
 from nncore.scoring.plan import list_inputs
 from nncore.spec import Pipeline
 from nncore.store.folder import Folder
-from nncore.training.design import design
+from nncore.training.design import design_within_budget
 from nncore.training.ingestion import ingested
 from nncore.training.roles import named_columns, naming_problems
 
@@ -77,7 +77,7 @@ def _training(job: Pipeline, engine: Engine, run: Run, plan: dict[str, Any]) -> 
                 for e in skipped.examples[1:]
             ),
         ]
-    made = design(data, job.train)
+    made = design_within_budget(data, job.train, engine, run)
     layers = made.layers
     with _noting(plan["problems"]):
         made.reserve(engine)

@@ -16,6 +16,7 @@ from nncore.features.vocabulary import positions
 from nncore.model import Model
 from nncore.network.theta import Array, Network, count_parameters
 from nncore.optimize.evidence import WIDEST_COVARIANCE
+from nncore.run import Run
 from nncore.spec import Train
 from nncore.training import warm
 from nncore.training.defaults import default_members, default_shapes, head_groups, optimizer_name
@@ -54,8 +55,28 @@ class Design:
         )
 
 
+def design_within_budget(
+    data: Ingested, settings: Train, engine: Engine, run: Run, parent: Model | None = None
+) -> Design:
+    """Where the memory budget would refuse the default ensemble, one with fewer members."""
+    plan = wanted = design(data, settings, parent)
+    while (
+        plan.members > 1
+        and not (settings.members or parent)
+        and engine.least_bytes(plan.need) > engine.budget
+    ):
+        plan = design(data, settings, members=plan.members // 2)
+    if plan is not wanted and engine.least_bytes(plan.need) <= engine.budget:
+        run.warn(
+            f"The memory budget of {engine.budget / 1e6:,.0f} MB holds only {plan.members} of the "
+            f"{wanted.members} members. Raise `memory` above {engine.least_bytes(wanted.need) / 1e6:,.0f} MB "
+            "to train them all."
+        )
+    return plan
+
+
 def design(data: Ingested, settings: Train, parent: Model | None = None, members: int = 0) -> Design:
-    """`members` overrules the settings, where the rows turn out too few for folds."""
+    """`members` overrules the settings, where the rows turn out too few for folds or the memory too small."""
     roles, profile = data.roles, data.seen.profile
     # The logistic unit is asked for by those who want a linear model, so it gets no knots.
     encoder = Encoder.fitted(
@@ -116,7 +137,8 @@ def design(data: Ingested, settings: Train, parent: Model | None = None, members
     merged = (
         count_parameters([encoder.width, *(units * members for units in shapes[-1]), target.units]) * itemsize
     )
-    need = need._replace(shared=need.shared * (members + 2 * bool(roles.time)) + merged * (members > 1))
+    backtests = bool(roles.time) * (members if roles.group else min(members, 2))
+    need = need._replace(shared=need.shared * (members + backtests) + merged * (members > 1))
     return Design(encoder, target, members, shapes, networks, entity, _class_weights(settings, target), need)
 
 

@@ -26,7 +26,7 @@ from nncore.store.checkpoint import Checkpoint
 from nncore.training import calibrate, effects
 from nncore.training.calibrate import OutOfFold
 from nncore.training.defaults import optimizer_name
-from nncore.training.design import Design, design
+from nncore.training.design import Design, design, design_within_budget
 from nncore.training.drift_reference import for_new_rows
 from nncore.training.folds import (
     Backtest,
@@ -98,7 +98,8 @@ def ingest(this: Fitting) -> Ingested:
 def encode(this: Fitting, table: Ingested) -> Encoded:
     """Make the rows into the network's inputs, and shuffle them into each member's chunks."""
     settings, engine, run = this.settings, this.engine, this.run
-    skipped, plan = table.seen.skipped.report(settings.rejects, run), design(table, settings, this.parent)
+    skipped = table.seen.skipped.report(settings.rejects, run)
+    plan = design_within_budget(table, settings, engine, run, this.parent)
     for feature in plan.encoder.features:
         if isinstance(feature, Categories) and not feature.values:
             run.warn(
@@ -110,6 +111,8 @@ def encode(this: Fitting, table: Ingested) -> Encoded:
     elif not split.share:
         split = replace(split, members=max(settings.members, 1))
         plan = design(table, settings, members=split.members) if plan.members != split.members else plan
+        # With no rows to choose by, the default shapes cannot race.
+        plan = plan if settings.hidden else replace(plan, shapes=plan.shapes[:1])
     plan.reserve(engine)
     backtest, known = (
         choose_backtest(table, split, run),

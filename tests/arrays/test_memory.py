@@ -26,7 +26,7 @@ from samples import blobs, fitted, random_network, scored, write
 linux = pytest.mark.skipif(sys.platform != "linux", reason="The peak is read from /proc.")
 
 # VmHWM starts afresh in a new program, whereas ru_maxrss inherits the peak of the parent process.
-STAGE = """
+SCRIPT = """
 import json, pathlib, re, sys
 from nncore.errors import UserError
 from nncore.spec import Pipeline
@@ -34,9 +34,9 @@ from nncore.run import Run
 from nncore.arrays.machine import keep_freed_memory
 from thetapipe.jobs import FLOWS
 keep_freed_memory()
-stage = FLOWS[sys.argv[1]]
+flow = FLOWS[sys.argv[1]]
 try:
-    outcome = stage(Pipeline(**json.loads(sys.argv[2])), Run())["rows"]
+    outcome = flow(Pipeline(**json.loads(sys.argv[2])), Run())["rows"]
 except UserError as error:
     outcome = str(error)
 peak = re.search(r"VmHWM:\\s*(\\d+)", pathlib.Path("/proc/self/status").read_text())
@@ -44,10 +44,10 @@ print(json.dumps([outcome, 1024 * int(peak[1])]))
 """
 
 
-def within(megabytes, folder, stage, **settings):
-    """Run a stage in a process of its own, check its peak, and return its number of rows or its refusal."""
-    job = {"model": str(folder / "model"), "memory": f"{megabytes}MB", stage: settings}
-    outcome, peak = json.loads(subprocess.check_output([sys.executable, "-c", STAGE, stage, json.dumps(job)]))
+def within(megabytes, folder, flow, **settings):
+    """Run a flow in a process of its own, check its peak, and return its number of rows or its refusal."""
+    job = {"model": str(folder / "model"), "memory": f"{megabytes}MB", flow: settings}
+    outcome, peak = json.loads(subprocess.check_output([sys.executable, "-c", SCRIPT, flow, json.dumps(job)]))
     assert peak <= 1.3e6 * megabytes
     return outcome
 
@@ -84,7 +84,14 @@ def test_scoring_keeps_long_repeated_notes(tmp_path, length, rows, empty):
 )
 def test_training_reads_long_repeated_notes(tmp_path, role):
     data = with_notes(tmp_path, repeated("a long note. " * 4000, 8_000, 300))
-    assert within(600, tmp_path, "train", data=data, label="y", steps=1, **role) == 8_000
+    assert within(600, tmp_path, "train", data=data, label="y", steps=1, members=2, **role) == 8_000
+
+
+@linux
+def test_training_eight_members(tmp_path):
+    columns = blobs(30_000) | {"c": np.char.add("c", (np.arange(30_000) % 400).astype(str))}
+    data = write(tmp_path / "in.parquet", columns)
+    assert within(600, tmp_path, "train", data=data, label="y", steps=1, members=8) == 30_000
 
 
 @linux

@@ -16,6 +16,7 @@ from distributed import Client, LocalCluster
 from threadpoolctl import threadpool_info
 
 import nncore
+from business import snapshots
 from nncore.arrays.connect import engine_for
 from nncore.arrays.spill import Spilled, fetched
 from nncore.errors import UserError
@@ -25,7 +26,7 @@ from nncore.network.block import Block
 from nncore.network.decision import Decision
 from nncore.run import Run
 from nncore.store.registry import Registry
-from samples import accuracy, blobs, evaluate_job, fitted, random_network, score_job, train_job, write
+from samples import accuracy, blobs, evaluate_job, fitted, heard, random_network, score_job, train_job, write
 
 
 def blas_threads(_):
@@ -50,19 +51,29 @@ def test_the_lazy_functions_limit_blas_on_dasks_own_threads(monkeypatch):
 def test_streaming_from_disk_gives_the_same_theta_and_leaves_nothing(tmp_path, monkeypatch):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     columns = blobs(40_000, spread=3) | {"c": np.arange(40_000).astype(str).astype("U2").astype(object) + "c"}
-    streamed = fitted(columns, memory="400MB", steps=2)
-    assert all(isinstance(chunk, Spilled) for chunk, _, _ in streamed.rows.training.chunks)
+    streamed = fitted(columns, memory="400MB", steps=2, members=3)
+    chunks = [chunk for fold in streamed.rows.folds for chunk, _, _ in fold.training.chunks]
+    assert len(chunks) >= 3 and all(isinstance(chunk, Spilled) for chunk in chunks)
     assert not list(tmp_path.iterdir())  # even now, so also after a crash
-    assert np.array_equal(streamed.model.network.flat, fitted(columns, steps=2).model.network.flat)
+    assert np.array_equal(streamed.model.network.flat, fitted(columns, steps=2, members=3).model.network.flat)
+
+
+def test_a_budget_too_small_for_the_default_ensemble_gets_fewer_members_but_given_ones_are_refused():
+    columns, run = blobs(4000) | {"c": np.char.add("c", (np.arange(4000) % 400).astype(str))}, heard()
+    members = fitted(columns, memory="400MB", steps=1, run=run).record["members"]
+    assert 1 < members < 8 and f"holds only {members} of the 8 members" in run.warnings[0]
+    with pytest.raises(UserError, match=r"Training 8 members .* fewer members"):
+        fitted(columns, memory="400MB", members=8)
 
 
 @pytest.mark.parametrize("optimizer", ["auto", "lbfgs", "adam"])
 def test_knots_that_are_worked_out_on_each_pass_give_the_same_theta(monkeypatch, optimizer):
     columns = blobs(3000, spread=3) | {"c": ["a", "b", None] * 1000}
-    held = fitted(columns, steps=2, optimizer=optimizer)
-    monkeypatch.setattr("nncore.training.prepare.HELD_BYTES", 0)
-    afresh = fitted(columns, steps=2, optimizer=optimizer)
-    assert 3 * afresh.rows.training.chunks[0][0].nbytes < held.rows.training.chunks[0][0].nbytes
+    held = fitted(columns, steps=2, optimizer=optimizer, members=2)
+    monkeypatch.setattr("nncore.training.folds.EXPANDED_BYTES", 0)
+    afresh = fitted(columns, steps=2, optimizer=optimizer, members=2)
+    small, large = (result.rows.folds[0].training.chunks[0][0].nbytes for result in (afresh, held))
+    assert 3 * small < large
     assert np.array_equal(held.model.network.flat, afresh.model.network.flat)
 
 
@@ -109,12 +120,13 @@ def test_many_chunks_of_sorted_rows_are_mixed_and_train_in_replicas(monkeypatch)
     monkeypatch.setattr("nncore.arrays.chunks.CHUNK_ROWS", 1000)
     monkeypatch.setattr("nncore.sources.table.BATCH_ROWS", 2000)
     columns, test = blobs(70_000, range(4), spread=2), blobs(20_000, range(4), seed=1, spread=2)
-    result = fitted({name: values[columns["y"].argsort()] for name, values in columns.items()}, steps=2)
-    chunks = [fetched(x).labelled(fetched(labels)) for x, labels, _ in result.rows.training.chunks]
+    in_order = {name: values[columns["y"].argsort()] for name, values in columns.items()}
+    result = fitted(in_order, steps=2, members=1)
+    chunks = [fetched(x).labelled(fetched(labels)) for x, labels, _ in result.rows.folds[0].training.chunks]
     assert len(chunks) > 64 and sum(map(len, chunks)) == result.record["rows_training"]
     assert all(np.bincount(chunk.labels, minlength=4).min() > 0.15 * len(chunk) for chunk in chunks)
     monkeypatch.undo()
-    assert accuracy(result.model, test) > accuracy(fitted(columns, steps=2).model, test) - 0.003
+    assert accuracy(result.model, test) > accuracy(fitted(columns, steps=2, members=1).model, test) - 0.003
 
 
 @pytest.fixture(scope="module")
@@ -156,22 +168,39 @@ class Killing(Run):
 
 @pytest.mark.xdist_group("cluster")
 @pytest.mark.parametrize(
-    ("optimizer", "kill"), [("lbfgs", True), ("auto", True), ("adam", False), ("gd", False)]
+    ("optimizer", "members", "kill"),
+    [("lbfgs", 1, True), ("auto", 3, True), ("adam", 2, False), ("gd", 1, False)],
 )
-def test_a_cluster_gives_the_same_theta_even_if_a_worker_dies(tmp_path, data, cluster, optimizer, kill):
+def test_a_cluster_gives_the_same_theta_even_if_a_worker_dies(
+    tmp_path, data, cluster, optimizer, members, kill
+):
     cluster.wait_for_workers(2)
     run, job = Killing(cluster) if kill else None, {"scheduler": cluster.scheduler.address}
-    train_job(tmp_path, data, optimizer=optimizer, steps=4)
-    result = train_job(tmp_path, data, run, job, optimizer=optimizer, steps=4)
+    settings = {"optimizer": optimizer, "steps": 3, "hidden": 16, "members": members}
+    train_job(tmp_path, data, **settings)
+    result = train_job(tmp_path, data, run, job, **settings)
     threads, workers = (Registry(str(tmp_path / "model")).load(version).network.flat for version in (1, 2))
     assert np.array_equal(threads, workers)
     assert result["gate"]["champion_metrics"]["confusion"] == result["metrics"]["confusion"]
 
 
 @pytest.mark.xdist_group("cluster")
+def test_a_cluster_gives_the_same_entity_effects_and_backtest(tmp_path, cluster):
+    cluster.wait_for_workers(2)
+    data, jobs = (
+        write(tmp_path / "rows.parquet", snapshots(0)),
+        ({}, {"scheduler": cluster.scheduler.address}),
+    )
+    near, far = (train_job(tmp_path, data, job=job, members=2, steps=1, time="month") for job in jobs)
+    threads, workers = (Registry(str(tmp_path / "model")).load(version) for version in (1, 2))
+    assert workers.entity == "customer" and np.array_equal(threads.network.flat, workers.network.flat)
+    assert (near["metrics"], near["entities"]) == (far["metrics"], far["entities"])
+
+
+@pytest.mark.xdist_group("cluster")
 def test_a_cluster_gives_the_same_scores_and_metrics_and_errors(tmp_path, data, cluster):
     job = {"scheduler": cluster.scheduler.address}
-    train_job(tmp_path, data, steps=1)
+    train_job(tmp_path, data, steps=1, members=2)
     assert score_job(tmp_path, data, "far", job)[1] == score_job(tmp_path, data, "near")[1]
     assert evaluate_job(tmp_path, data, job, importance=True) == evaluate_job(tmp_path, data, importance=True)
     write(tmp_path / "in" / "bad.parquet", blobs(10) | {"c": ["u"] * 10, "f0": [np.inf] * 10})

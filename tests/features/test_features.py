@@ -17,7 +17,7 @@ from nncore.features.encoder import Encoder
 from nncore.features.hashing import row_hashes
 from nncore.features.profile import Profile
 from nncore.features.sketch import Sketch
-from nncore.features.split import HOLDOUT, Split
+from nncore.features.split import Split
 from nncore.features.text import Documents
 from nncore.kernels.text import BITS
 from nncore.model import Model
@@ -232,7 +232,10 @@ def test_the_hash_of_rows_never_changes_and_ignores_types_and_order():
     )
 
 
-def test_the_holdout_takes_its_share_of_regular_ids():
+def test_each_fold_takes_its_share_of_regular_ids():
     id_ = ColumnSpec("id", "raw")
-    sides = Split((id_,), 0.1, 0.05).sides({id_: pa.array(np.arange(50_000))}, 50_000)
-    assert np.mean(sides == HOLDOUT) == pytest.approx(0.05, abs=0.004)
+    split, columns = Split((id_,), members=8, share=1 / 8), {id_: pa.array(np.arange(50_000))}
+    places = split.places(columns, 50_000)
+    folds = split.folds(columns, places)
+    assert np.bincount(folds) / 50_000 == pytest.approx([1 / 8] * 8, abs=0.005)
+    assert not any(split.trains(places, member)[folds == member].any() for member in range(8))

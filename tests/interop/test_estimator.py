@@ -31,7 +31,7 @@ EQUIVALENCE = [f"check_sample_weight_equivalence_on_{form}_data" for form in ("d
 def test_scikit_learns_checks_pass():
     reason = "Minibatch steps depend on the count of rows, as MLPClassifier's do when rows outnumber a batch."
     estimator_checks.check_estimator(
-        NetworkClassifier(), expected_failed_checks=dict.fromkeys(EQUIVALENCE, reason), on_skip=None
+        NetworkClassifier(members=2), expected_failed_checks=dict.fromkeys(EQUIVALENCE, reason), on_skip=None
     )
 
 
@@ -55,11 +55,12 @@ def test_it_is_searched_in_a_pipeline_and_pickled(blobs):
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("form", [np.asarray, csr_array, pd.DataFrame, pl.DataFrame, da.from_array])
-def test_precision_follows_the_input_and_no_row_is_kept_for_a_gate(blobs, form, dtype):
+def test_precision_follows_the_input(blobs, form, dtype):
     x = form(blobs[0].astype(dtype))
     fitted = NetworkClassifier(4, steps=1).fit(x, blobs[1])
     assert np.asarray(fitted.predict_proba(x)).dtype == fitted.model_.thetas[0].dtype == dtype
-    assert (fitted.n_features_in_, fitted.record_["rows_holdout"]) == (4, 0)
+    assert fitted.n_features_in_ == 4
+    assert fitted.record_["rows_training"] + fitted.record_["rows_validation"] == 600
 
 
 @pytest.mark.parametrize("names", [["NA", "", "na"], [-1.0, 5.0, 30.0], [True, False, False]])

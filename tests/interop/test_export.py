@@ -9,6 +9,7 @@ from onnxruntime import InferenceSession
 from scipy.io import loadmat
 
 import nncore
+from business import regulars
 from nncore.errors import UserError
 from nncore.interop import onnx_graph
 from nncore.interop.export import export
@@ -54,6 +55,8 @@ def test_large_numbers_and_first_unseen_and_null_categories(churn, customers, tm
         (4, {"hidden": (8, 5), "class_weight": {0: 3}, "activation": "tanh", "precision": "float64"}),
         (4, {"output": "softmax", "activation": "relu"}),
         ("multilabel", {"threshold": 0.3}),
+        (2, {"members": 3}),
+        (4, {"members": 3, "hidden": (8, 5)}),
     ],
 )
 def test_onnx_matches_each_kind_of_model(customers, classes, settings, tmp_path):
@@ -69,6 +72,26 @@ def test_onnx_matches_each_kind_of_model(customers, classes, settings, tmp_path)
     assert_onnx_matches(tmp_path / "m", frame.assign(age=frame.age * ([1, 1e6, -1] * 400)), tmp_path)
 
 
+@pytest.mark.parametrize(
+    ("hidden", "classes", "activation"),
+    [(6, 2, "sigmoid"), ((6, 5), 2, "sigmoid"), ((6, 5), 3, "tanh"), ((6, 5), 2, "relu")],
+)
+def test_an_ensemble_with_entity_effects_goes_into_every_format(hidden, classes, activation, tmp_path):
+    frame, registry = pd.DataFrame(regulars(0, classes=classes)), tmp_path / "m"
+    estimator = nncore.NetworkClassifier(
+        hidden, members=3, steps=2, activation=activation, precision="float32"
+    )
+    estimator.fit(frame[["shop", "x"]], frame["y"]).save(registry)
+    frame.loc[:9, "shop"] = ["never seen", None] * 5
+    probabilities = assert_onnx_matches(registry, frame, tmp_path)
+    for suffix in (".npz", ".mat"):
+        export(tmp_path / f"model{suffix}", str(registry))
+        version = import_weights(tmp_path / f"model{suffix}", str(registry))["version"]
+        again = nncore.load(f"{registry}@{version}")
+        assert (again.model.entity, len(again.model.members)) == ("shop", 3)
+        np.testing.assert_allclose(again.predict_proba(frame), probabilities, atol=1e-5, rtol=0)
+
+
 @pytest.mark.parametrize("name", ["adult", "telco", "mnist"])
 def test_onnx_matches_on_public_data(public_data, name, tmp_path):
     if name == "adult":
@@ -80,7 +103,12 @@ def test_onnx_matches_on_public_data(public_data, name, tmp_path):
     else:
         path, label = next((public_data / name).glob("*test*.parquet")), "digit"
         frame = pq.read_table(path).to_pandas()
-    train(Pipeline(model=str(tmp_path / "m"), train={"data": str(path), "label": label, "steps": 3}), Run())
+    train(
+        Pipeline(
+            model=str(tmp_path / "m"), train={"data": str(path), "label": label, "steps": 3, "members": 2}
+        ),
+        Run(),
+    )
     assert_onnx_matches(tmp_path / "m", frame, tmp_path)
 
 

@@ -179,8 +179,8 @@ def test_damage_anywhere_is_reported_or_harmless(local):
 
 def test_a_newer_format_asks_for_an_upgrade(local):
     path = Path(filled(local.registry, 1).url, "versions/000001.parquet")
-    pq.write_table(pq.read_table(path).replace_schema_metadata({"thetapipe.format": "2"}), path)
-    with pytest.raises(UserError, match=r"format 2.*Upgrade thetapipe"):
+    pq.write_table(pq.read_table(path).replace_schema_metadata({"thetapipe.format": "99"}), path)
+    with pytest.raises(UserError, match=r"format 99.*Upgrade thetapipe"):
         local.registry.load(1)
 
 

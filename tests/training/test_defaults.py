@@ -49,7 +49,7 @@ def rare(rows, seed):
 def test_rare_positives_and_a_wild_value_give_a_ranking_and_honest_probabilities(class_weight):
     train, test = rare(20_000, 0), rare(40_000, 1)
     train["f0"][5] = test["f1"][5] = 1e30
-    result = scored(fitted(train, class_weight=class_weight).model, test)
+    result = scored(fitted(train, class_weight=class_weight, members=2).model, test)
     p, chosen = result.probabilities[:, 1], result.prediction.to_pylist()
     assert roc_auc_score(test["y"], p) > 0.88
     assert p.mean() == pytest.approx(test["y"].mean(), rel=0.25)
@@ -58,7 +58,7 @@ def test_rare_positives_and_a_wild_value_give_a_ranking_and_honest_probabilities
 
 def test_a_threshold_is_given_or_chosen_for_a_metric():
     train, test = rare(40_000, 0), rare(40_000, 1)
-    models = [fitted(train, threshold=threshold, steps=2).model for threshold in (0.5, "f1", 0.2)]
+    models = [fitted(train, threshold=threshold, steps=2, members=2).model for threshold in (0.5, "f1", 0.2)]
     plain, chosen, given = (scored(model, test) for model in models)
     assert (
         f1_score(test["y"], chosen.prediction.to_pylist())
@@ -95,7 +95,7 @@ def test_other_units(units):
     train, test = (plane("xnor", 2000, seed) for seed in (0, 1))
     for columns in (train, test):
         columns["y"] = columns["y"] * (1 + (columns["a"] > 0.5))
-    model = fitted(train, **units).model
+    model = fitted(train, members=2, **units).model
     assert all(getattr(model.network, key) == value for key, value in units.items())
     assert accuracy(model, test) > 0.96
 
@@ -122,11 +122,11 @@ def test_a_warm_start_grows_and_keeps_what_it_knew(classes):
             "y": np.where(shop < 100, shop % classes, 9),
         }
 
-    first = fitted(rows(range(24), 0)).model
+    first = fitted(rows(range(24), 0), members=2).model
     # Half of the shops are gone, and two new ones bring a new class.
     second = fitted(rows([*range(12), 100, 101], 1), parent=first).model
     assert second.target.classes.to_pylist() == [*range(classes), 9]
-    assert second.network.sizes == (first.network.sizes[0] + 2, first.network.sizes[1], classes + 1)
+    assert second.network.sizes == (first.network.sizes[0] + 2, *first.network.sizes[1:-1], classes + 1)
     assert accuracy(second, rows([100, 101], 2)) == 1
     assert accuracy(second, rows(range(12, 24), 2)) > 0.95
 
@@ -147,31 +147,41 @@ def test_a_time_limit_ends_with_the_best_model_so_far():
 def test_the_same_model_at_any_thread_count_but_not_any_seed(optimizer):
     def theta(threads, seed):
         with dask.config.set(num_workers=threads):
-            return fitted(blobs(40_000, spread=3), optimizer=optimizer, steps=2, seed=seed).model.network.flat
+            model = fitted(blobs(40_000, spread=3), optimizer=optimizer, steps=2, seed=seed, members=3).model
+        assert len(model.members) == 3
+        return model.network.flat
 
-    assert np.array_equal(theta(1, 0), theta(8, 0))
-    assert not np.array_equal(theta(1, 0), theta(1, 1))
+    assert np.array_equal(first := theta(1, 0), theta(8, 0))
+    assert not np.array_equal(first, theta(2, 1))
 
 
 @pytest.mark.parametrize(
-    "settings", [{}, {"optimizer": "lbfgs", "lambda": [0.1, 1, 10]}, {"optimizer": "adam", "steps": 9}]
+    ("step", "settings"),
+    [
+        pytest.param(4, {"members": 3, "steps": 8}, id="as the shapes race"),
+        pytest.param(13, {"members": 3, "steps": 8}, id="after the race"),
+        pytest.param(8, {"members": 2, "hidden": 8, "steps": 5, "time": "a"}, id="in a backtest"),
+        (4, {"optimizer": "lbfgs", "lambda": [0.1, 1, 10]}),
+        (4, {"optimizer": "adam", "steps": 9, "members": 2, "hidden": 8}),
+    ],
 )
-def test_an_interrupted_training_goes_on_to_the_same_theta(tmp_path, monkeypatch, settings):
+def test_an_interrupted_training_goes_on_to_the_same_theta(tmp_path, monkeypatch, step, settings):
     class Interrupted(Run):
         steps = 0
 
         def progress(self, name, *_):
             self.steps += name == "Training"
-            if self.steps == 4:
+            if self.steps == step:
                 raise KeyboardInterrupt
 
     data = write(tmp_path / "rows.parquet", plane("xnor", 1500, 0))
-    train_job(tmp_path / "whole", data, **settings)
+    expected = train_job(tmp_path / "whole", data, **settings)
     monkeypatch.setattr(search, "pause", lambda *_: 0)
     with pytest.raises(KeyboardInterrupt):
         train_job(tmp_path, data, Interrupted(), **settings)
     monkeypatch.undo()
-    assert "goes on from step" in train_job(tmp_path, data, **settings)["warnings"][0]
+    record = train_job(tmp_path, data, **settings)
+    assert "goes on from step" in record["warnings"][0] and record["metrics"] == expected["metrics"]
     whole, resumed = (Registry(str(folder / "model")).load(1) for folder in (tmp_path / "whole", tmp_path))
     assert np.array_equal(whole.network.flat, resumed.network.flat)
     assert not list(tmp_path.glob("model/checkpoints/*"))

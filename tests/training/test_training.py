@@ -21,7 +21,7 @@ def test_classes_are_found_and_predicted_in_the_labels_type(tmp_path, classes, s
     data = write(tmp_path / "rows.parquet", columns)
     if suffix == "csv":
         pa.table(columns).to_pandas().to_csv(data := str(tmp_path / "rows.csv"), index=False)
-    train_job(tmp_path, data)
+    train_job(tmp_path, data, members=2)
     _, scores = score_job(tmp_path, data)
     assert scores["prediction"].type == pa.array(classes).type
     assert scores["prediction"].to_pylist() == columns["y"].tolist()
@@ -182,8 +182,8 @@ def test_multilabel_targets(tmp_path):
     x = np.random.default_rng(0).normal(size=(2000, 3))
     labels = [[name for name, value in zip("abc", row, strict=True) if value > 0] for row in x]
     data = write(tmp_path / "rows.parquet", {"x": list(x), "y": labels})
-    assert train_job(tmp_path, data, threshold="f1")["layers"][-1] == 3
-    assert train_job(tmp_path, data, seed=1)["gate"]["champion_metrics"]["accuracy"] > 0.9
+    assert train_job(tmp_path, data, threshold="f1", members=2)["layers"][-1] == 3
+    assert train_job(tmp_path, data, seed=1, members=2)["gate"]["champion_metrics"]["accuracy"] > 0.9
     _, scores = score_job(tmp_path, data)
     right = np.mean([a == b for a, b in zip(scores["prediction"].to_pylist(), labels, strict=True)])
     assert 0.93 < right == pytest.approx(evaluate_job(tmp_path, data)["accuracy"])

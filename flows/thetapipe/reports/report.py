@@ -10,11 +10,11 @@ _COSTS = {"cost": "training cost J(Θ)", "validation": "validation log loss"}
 
 
 def markdown(title: str, results: dict[str, Result], track: Sequence[Result] = (), failure: str = "") -> str:
-    """`results` has what each stage returned, and `track` the registry's later evaluations."""
+    """`results` has what each flow returned, and `track` the registry's later evaluations."""
     parts = [escape(failure)]
-    for stage, result in results.items():
-        heading, details = _STAGES[stage]
-        lines = [escape(line) for line in sentences(stage, result)]
+    for flow, result in results.items():
+        heading, details = _FLOWS[flow]
+        lines = [escape(line) for line in sentences(flow, result)]
         lines += [f"**Warning:** {escape(warning)}" for warning in result.get("warnings", [])]
         idle = "skipped" in result or result.get("unchanged") or "imported_from" in result
         parts.append(section(heading, *lines, *([] if idle else details(result)), level=2))
@@ -80,7 +80,7 @@ def _scoring(result: Result) -> list[str]:
     ]
 
 
-_STAGES = {
+_FLOWS = {
     "train": ("Training", _training),
     "score": ("Scoring", _scoring),
     "evaluate": ("Evaluation", _evaluation),

@@ -1,4 +1,4 @@
-"""What a stage did, in a few plain sentences. The terminal, the run's log and the report all use them."""
+"""What a flow did, in a few plain sentences. The terminal, the run's log and the report all use them."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -9,14 +9,14 @@ from rich.filesize import decimal as _size
 from nncore.errors import listing
 
 Result = dict[str, Any]
-"""What a stage returns, and `--json` prints."""
+"""What a flow returns, and `--json` prints."""
 
 
-def sentences(stage: str, result: Result) -> list[str]:
+def sentences(flow: str, result: Result) -> list[str]:
     """The outcome of `train`, `evaluate` or `score`; the first sentence is its headline."""
     if "skipped" in result:
         return [result["skipped"]]
-    lines = {"train": _trained, "evaluate": _evaluated, "score": _scored}[stage](result)
+    lines = {"train": _trained, "evaluate": _evaluated, "score": _scored}[flow](result)
     if rejects := (result.get("rejects") or {}).get("count"):
         folder = result["rejects"].get("folder")
         lines.append(f"Set aside as bad: {count(rejects, 'row')}" + (f", in {folder}." if folder else "."))
