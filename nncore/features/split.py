@@ -31,6 +31,9 @@ class Split:
     #: A version in format 1 with a time column left out the rows after `cutoff`, and no fold.
     time: ColumnSpec | None = None
     cutoff: float = 0.0
+    #: The places of rows that have very many copies, such as a row of missing values. In one fold they would
+    #: outweigh its other rows, so they are dealt among all the folds, as new rows will have copies too.
+    crowded: tuple[float, ...] = ()
 
     @property
     def specs(self) -> list[ColumnSpec]:
@@ -43,7 +46,10 @@ class Split:
         hashes = row_hashes({spec: columns[spec] for spec in (self.group if known.any() else self.key)}, rows)
         if known.any() and not known.all():
             hashes = np.where(known, hashes, row_hashes({spec: columns[spec] for spec in self.key}, rows))
-        return np.asarray((hashes >> np.uint64(11)) / 2.0**53)
+        places = np.asarray((hashes >> np.uint64(11)) / 2.0**53)
+        if self.crowded:
+            places = np.where(np.isin(places, self.crowded), np.random.default_rng(rows).random(rows), places)
+        return places
 
     def in_fold(self, places: Array, member: int) -> Array:
         return np.asarray(self._from_start(places, member) < self.share)
@@ -77,4 +83,5 @@ class Split:
             stored["share" if "share" in stored else "holdout"],
             stored["time"] and ColumnSpec(*stored["time"]),
         )
-        return cls(key, group, stored.get("members", 1), share, time, stored["cutoff"])
+        crowded = tuple(stored.get("crowded", ()))
+        return cls(key, group, stored.get("members", 1), share, time, stored["cutoff"], crowded)

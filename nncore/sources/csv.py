@@ -80,7 +80,7 @@ class CsvPiece(TextPiece):
     def _refuse_swallowed(self, rows: list[Row]) -> None:
         """Two stray quotes make one field of all the rows between them. Real line breaks seldom look so."""
         spanning = {n: found for n, row in enumerate(rows) if len(found := row.text.splitlines()) > 1}
-        suspects = [n for n, found in spanning.items() if all(map(self._looks_whole, filter(None, found)))]
+        suspects = [n for n, found in spanning.items() if self._look_like_rows(found)]
         if 2 * sum(len(spanning[n]) for n in suspects) > sum(map(len, spanning.values())):
             raise Misquoted(
                 suspects[0],
@@ -88,9 +88,14 @@ class CsvPiece(TextPiece):
                 f"Set reading.quote to none if they are rows, or to {self.syntax.quote.decode()} if they are one value.",
             )
 
-    def _looks_whole(self, line: bytes) -> bool:
+    def _look_like_rows(self, lines: list[bytes]) -> bool:
+        """A line whose cells are all empty is no row, so it is not lost within a field."""
+        separator = self.syntax.separator.decode()
+        rows = [[cell.strip("\"' ") for cell in line.decode().split(separator)] for line in lines if line]
+        return all(map(self._looks_whole, rows)) and sum(map(any, rows)) > 1
+
+    def _looks_whole(self, cells: list[str]) -> bool:
         """Whether a line has the table's fields, with numbers and dates where the table has them."""
-        cells = [cell.strip("\"' ") for cell in line.decode().split(self.syntax.separator.decode())]
         fitting = (is_typed(cells[place]) or cells[place] in NO_NUMBER for place in self.layout.typed)
         return len(cells) == self.layout.fields and all(fitting)
 

@@ -22,6 +22,7 @@ from nncore.features.split import FOLDS, Split
 from nncore.features.target import Target
 from nncore.network.theta import Array
 from nncore.run import Run
+from nncore.sources import Batch
 from nncore.spec import Train
 from nncore.training.examples import Examples
 from nncore.training.ingestion import Ingested
@@ -34,6 +35,8 @@ DISTINCT_ROWS = 500
 ENSEMBLE_DISTINCT_ROWS = 60
 #: A single network leaves out this share of the rows, within these numbers of them, and at most one fold.
 SINGLE_SHARE, LEAST_HELD, MOST_HELD = 0.05, 3000, 100_000
+#: A row with so many copies in the sample, which are at least this share of it, is not kept in one fold.
+CROWDED_ROWS, CROWDED_SHARE = 20, 0.005
 #: A backtest predicts this share of the rows, or else so many rows, but at most the last share.
 LATER_SHARE, LATER_ROWS, MOST_LATER = 0.05, 1000, 0.2
 #: Up to this size, all the members' rows are kept with their knots and codes already made into sparse inputs.
@@ -87,7 +90,15 @@ def choose_split(data: Ingested, settings: Train, members: int, engine: Engine, 
         )
         return Split(key)
     single = min(max(SINGLE_SHARE, LEAST_HELD / profile.rows), MOST_HELD / profile.rows, 1 / FOLDS)
-    return Split(key, roles.group, members, single if members == 1 else 1 / max(FOLDS, members))
+    crowded = () if roles.id else data.sampled(partial(_crowded, key), engine)
+    return Split(
+        key, roles.group, members, single if members == 1 else 1 / max(FOLDS, members), crowded=crowded
+    )
+
+
+def _crowded(key: tuple[ColumnSpec, ...], sample: Batch) -> tuple[float, ...]:
+    places, copies = np.unique(Split(key).places(sample.columns, sample.rows), return_counts=True)
+    return tuple(places[copies >= max(CROWDED_ROWS, CROWDED_SHARE * sample.rows)].tolist())
 
 
 def _distinct(key: tuple[ColumnSpec, ...], enough: int, batches: list[Any]) -> set[int]:

@@ -131,7 +131,9 @@ class Sample:
         )
         by_value, weights = np.bincount(pairs.value, same - next_), np.bincount(pairs.value, pairs.weights)
         difference = by_value.sum() / weights.sum()
-        error = np.sqrt(np.square(by_value - difference * weights).sum()) / weights.sum()
+        # A few values say little about how much values vary, so the error is at least that of independent rows.
+        spreads = by_value - difference * weights, same - next_ - difference * pairs.weights
+        error = max(np.linalg.norm(spread) for spread in spreads) / weights.sum()
         return Agreement(
             same.sum() / weights.sum(), next_.sum() / weights.sum(), difference / max(error, 0.005)
         )

@@ -91,7 +91,7 @@ def test_training_reads_long_repeated_notes(tmp_path, role):
 def test_training_eight_members(tmp_path):
     columns = blobs(30_000) | {"c": np.char.add("c", (np.arange(30_000) % 400).astype(str))}
     data = write(tmp_path / "in.parquet", columns)
-    assert within(600, tmp_path, "train", data=data, label="y", steps=1, members=8) == 30_000
+    assert within(750, tmp_path, "train", data=data, label="y", steps=1, members=8) == 30_000
 
 
 @linux

@@ -174,7 +174,7 @@ def kinds_of_columns(rows, seed):
 @pytest.mark.parametrize("name", ["date", "decimal", "missing", "vector", "tags", "many", "text"])
 def test_each_kind_of_column_can_carry_the_signal(name):
     train, test = ({key: kinds_of_columns(8000, seed)[key] for key in (name, "y")} for seed in (0, 1))
-    assert accuracy(fitted(train, steps=6).model, test) > 0.97
+    assert accuracy(fitted(train, steps=6, members=2).model, test) > 0.97
 
 
 @pytest.mark.parametrize("optimizer", ["auto", "lbfgs", "adam"])

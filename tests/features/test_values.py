@@ -93,7 +93,7 @@ def test_a_placeholder_date_does_not_flatten_the_others(placeholder, share):
 
     def loss(stand_in):
         test = rows(1, stand_in)
-        return log_loss(test["y"], scored(fitted(rows(0, stand_in)).model, test).probabilities)
+        return log_loss(test["y"], scored(fitted(rows(0, stand_in), members=2).model, test).probabilities)
 
     assert loss(placeholder) < loss(None) + 0.015
 

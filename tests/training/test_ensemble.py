@@ -44,6 +44,18 @@ def test_by_default_every_row_is_judged_by_a_member_that_left_it_out():
     assert low < loss(result.model, plain(1, 20_000)) < high < low + 0.08
 
 
+def test_a_row_with_very_many_copies_is_dealt_among_the_folds():
+    """In one fold, its member would have to guess at a third of the rows, and that would decide when all stop."""
+    train, test = plain(0, 3000), plain(1, 3000)
+    for rows in (train, test):
+        rows["u"][:1000] = rows["v"][:1000] = np.nan
+        rows["y"][:1000] = 1
+    result = fitted(train, members=8, hidden=8)
+    assert max(fold.validation.rows for fold in result.rows.folds) < 500
+    assert result.record["metrics"]["log_loss"] == pytest.approx(loss(result.model, test), abs=0.03)
+    assert loss(result.model, test) < 0.34
+
+
 def test_a_rows_fold_does_not_depend_on_the_order_of_the_rows():
     rows = plain(0)
     results = (fitted(each, members=4, steps=1) for each in (rows, taken(rows, np.arange(2000)[::-1])))
