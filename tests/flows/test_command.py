@@ -5,6 +5,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from datetime import date, timedelta
 from pathlib import Path
 
 import numpy as np
@@ -198,6 +199,19 @@ def test_init_writes_a_file_that_passes_check_and_never_overwrites(cli, customer
     assert checked.status == 0 and "600 rows in 1 file" in checked.out and "category" in checked.out
     assert os.listdir("jobs") == ["churn.yaml"]
     assert "already there" in cli(*line).err
+
+
+def test_init_check_and_train_suggest_a_date_that_orders_the_rows_as_the_time(cli):
+    rows = [f"{date(2025, 1, 1) + timedelta(k // 3)},{k % 7 + k % 2},{k % 2}" for k in range(300)]
+    Path("rows.csv").write_text("\n".join(["day,x,y", *rows]))
+    assert cli("init rows.csv --label y --file job.yaml").status == 0
+    text = Path("job.yaml").read_text()
+    assert "# time: day" in text
+    for line in ("check job.yaml", "train rows.csv --label y --model m --members 2"):
+        assert "'day' orders the rows" in cli(line).out
+    Path("job.yaml").write_text(text.replace("# time:", "time:"))
+    checked = cli("check job.yaml")
+    assert checked.status == 0 and "orders the rows" not in checked.out
 
 
 def test_check_fails_when_it_finds_problems(cli, customers):

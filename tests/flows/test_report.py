@@ -2,11 +2,14 @@
 
 import html
 import re
+import shutil
 from pathlib import Path
 
+import pandas as pd
 from hypothesis import given
 from hypothesis import strategies as st
 
+from business import snapshots
 from thetapipe.reports import report
 from thetapipe.reports.markdown import as_page, table
 
@@ -36,6 +39,28 @@ def test_hostile_names_stay_text(cli, customers):
 def test_any_cell_reads_back_as_its_text(text):
     (cell,) = re.findall(r"<td>(.*)</td>", as_page("", table(["name"], [[text]])))
     assert "<" not in cell and html.unescape(cell).replace("\u2060", "") == " ".join(text.split())
+
+
+def test_the_report_and_the_summary_tell_of_members_entities_leaks_and_the_threshold(cli):
+    rows = pd.DataFrame(snapshots(0))
+    rows["refund"] = rows["visits"].where(rows["y"] & (rows.index % 3 == 0))
+    rows.assign(y=rows["y"].map({0: "stays", 1: "leaves"})).to_csv("rows.csv", index=False)
+    summary = cli("train rows.csv --label y --model m --members 2 --threshold 0.3").out
+    assert cli("models show --model m --html report.html").status == 0
+    page = as_text(Path("report.html").read_text())
+    told = (
+        "of 2 members|95% interval|same 'customer'|for new entities|for known ones|'refund' gives the label away"
+        "|The positive class is 'leaves', predicted from a threshold of 0.3.|Set it as `time`"
+    )
+    for text in (summary, page):
+        assert [part for part in told.split("|") if part not in " ".join(text.split())] == []
+    assert re.search(r"New\s+0\.\d{4}\s+Known\s+0\.\d{4}", page)
+
+
+def test_a_version_in_format_1_has_a_report(cli, repository):
+    shutil.copytree(repository / "tests/store/format_1/model", "m")
+    assert cli("models show --model m --html report.html").status == 0
+    assert "Version 2: a" in as_text(Path("report.html").read_text())
 
 
 def test_the_report_has_every_part(cli, customers):

@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+import nncore
 from nncore.run import Run
 from nncore.spec import Pipeline
 from nncore.store.registry import Registry
@@ -39,6 +40,15 @@ def test_they_open_and_the_model_scores_as_it_did(tmp_path):
     assert registry.rollback() == 1
     assert scoring(home, data, "scores")["rows"] == 120
     assert pq.read_table(home / "scores")["model_version"].to_pylist() == [1] * 120
+
+
+def test_a_threshold_stays_with_the_second_class():
+    """Format 1 had no positive class. This sample was trained with a threshold of 0.2, on 'fraud' and 'ok'."""
+    home = FROZEN.with_name("format_1_threshold")
+    rows, loaded = pq.read_table(home / "predictions.parquet"), nncore.load(home / "model")
+    np.testing.assert_allclose(loaded.predict_proba(rows)[:, 1], rows["probability"], atol=1e-5)
+    assert loaded.predict(rows).tolist() == rows["prediction"].to_pylist()
+    assert loaded.model.thresholds() == {"positive": "ok", "threshold": 0.2}
 
 
 def freeze():

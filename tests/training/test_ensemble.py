@@ -13,6 +13,7 @@ from sklearn.metrics import log_loss
 from sklearn.model_selection import train_test_split
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from threadpoolctl import threadpool_limits
 
 from business import loss, plain, regulars, taken
 from nncore import NetworkClassifier
@@ -89,7 +90,10 @@ def test_small_real_tables_are_no_worse_on_average_than_logistic_regression():
         y = y > np.median(y) if name == "diabetes" else y
         x, new, y, truth = train_test_split(x, y, train_size=rows, stratify=y, random_state=seed)
         peer = make_pipeline(StandardScaler(), LogisticRegressionCV(scoring="accuracy"))
-        ours, theirs = (log_loss(truth, m.fit(x, y).predict_proba(new)) for m in (NetworkClassifier(), peer))
+        with threadpool_limits(1):
+            ours, theirs = (
+                log_loss(truth, m.fit(x, y).predict_proba(new)) for m in (NetworkClassifier(), peer)
+            )
         assert ours < 0.85 * np.log(len(set(y)))
         losses.append([ours, theirs])
     ours, theirs = np.mean(losses, axis=0)

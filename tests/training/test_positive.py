@@ -48,7 +48,7 @@ def test_positive_names_the_class(positive):
 
 
 def test_a_positive_class_that_cannot_be_is_refused():
-    with pytest.raises(UserError, match="'frod', which is not a class. Did you mean 'fraud'"):
+    with pytest.raises(UserError, match=r"'frod', which is not a class\. Did you mean 'fraud'"):
         fitted(payments("ok", "fraud"), positive="frod")
     with pytest.raises(UserError, match="`positive` is for two classes"):
         fitted({"x": [0.1, 0.5, 0.7], "y": list("abc")}, positive="a")

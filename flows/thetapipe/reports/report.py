@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from nncore.errors import listing
 from thetapipe.reports import tables
 from thetapipe.reports.markdown import escape, image, section, table
 from thetapipe.reports.summary import Result, measures, sentences, shape
@@ -37,10 +38,15 @@ def _training(record: Result) -> list[str]:
         ]
         for each in record["candidates"]
     ]
-    method = escape(f"Optimizer {record['optimizer']}, λ = {record['lambda']:.3g}.")
+    method = f"Optimizer {record['optimizer']}, λ = {record['lambda']:.3g}."
+    if (members := record.get("members", 1)) > 1:
+        method += (
+            f" The curves are means over the {members} members, which were then merged into one network."
+        )
     return [
-        section("Cost", method, _curves("step", "cost", history, _COSTS)),
-        section(f"Metrics on the {record['metrics_on']} rows", _metrics(rivals)),
+        section("Cost", escape(method), _curves("step", "cost", history, _COSTS)),
+        section(f"Metrics on the {record['metrics_on']} rows", _metrics(rivals), _of_members(record)),
+        _entities(record.get("entities")),
         _classes(metrics) if metrics else "",
         section(
             "Candidates",
@@ -50,6 +56,27 @@ def _training(record: Result) -> list[str]:
         section("Drift since the champion", *map(escape, record["drift"][:50])),
         _rejects(record),
     ]
+
+
+def _of_members(record: Result) -> str:
+    if record.get("members", 1) == 1 or record["metrics_on"] == "training":
+        return ""
+    return escape(
+        "Each row was predicted by a member that did not learn from it. The log loss also allows for what "
+        "averaging the members gains. The other figures are those of single members."
+    )
+
+
+def _entities(found: Result | None) -> str:
+    if not found:
+        return ""
+    rows = [
+        [name, tables.number(found[key])]
+        for name, key in (("New", "new_log_loss"), ("Known", "known_log_loss"))
+        if found[key] is not None
+    ]
+    about = f"An entity is the rows with the same {listing(found['group'])}. A known one was in the training data."
+    return section("Entities", escape(about), table(["Entities", "Log loss"], rows))
 
 
 def _evaluation(result: Result) -> list[str]:
@@ -88,7 +115,11 @@ _FLOWS = {
 
 
 def _metrics(by_name: dict[str, Result | None]) -> str:
-    shown = {name: measures(metrics) for name, metrics in by_name.items() if metrics}
+    shown = {
+        name: {"rows": f"{metrics['rows']:,}"} | measures(metrics)
+        for name, metrics in by_name.items()
+        if metrics
+    }
     names = next(iter(shown.values()), {})
     return table(["", *names], ([name, *(each.get(n, "") for n in names)] for name, each in shown.items()))
 

@@ -70,7 +70,7 @@ def _trained(result: Result) -> list[str]:
     network = f"Version {version}: a {shape(result['layers'])} network"
     if "imported_from" in result:
         return [f"{network}, imported from {result['imported_from']}."]
-    members = f" of {result['members']} members" * (result.get("members", 1) > 1)
+    members = f" of {result['members']} members" if result.get("members", 1) > 1 else ""
     lines = [f"{network}{members}, trained on {count(result['rows'], 'row')} in {result['seconds']:.1f} s."]
     roles = Counter(column["role"] for column in result["columns"])
     lines.append(f"Columns: {', '.join(f'{number:,} {role}' for role, number in roles.items())}.")

@@ -8,7 +8,9 @@ Table = tuple[list[str], list[list[object]]]
 
 def columns(plan: Result) -> Table:
     """Those with a note come first, so that a table that is cut short still shows what was left out."""
-    noted = sorted(plan["columns"], key=lambda each: not each["note"])
+    leaks = dict.fromkeys(plan.get("leaks", []), "it gives the label away by itself")
+    noted = [each | {"note": leaks.get(each["name"], each["note"])} for each in plan["columns"]]
+    noted.sort(key=lambda each: not each["note"])
     rows = [[each["name"], each["role"], f"{each['features']:,}", each["note"]] for each in noted]
     return ["Column", "Role", "Features", "Note"], rows
 

@@ -1,0 +1,60 @@
+"""A registry as Θ format 2 wrote it, which every later release must open.
+
+Its version is an ensemble of two hidden layers, with entity effects and known rows. Running this file writes it
+again, which must not be done once the format is released.
+"""
+
+import shutil
+from pathlib import Path
+
+import fsspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+import nncore
+from business import regulars
+from nncore.store.registry import Registry
+from samples import train_job
+
+FROZEN = Path(__file__).with_name("format_2")
+SETTINGS = {"group": "shop", "positive": "no", "threshold": 0.4}
+
+
+def test_it_opens_and_predicts_as_it_did():
+    rows, loaded = pq.read_table(FROZEN / "predictions.parquet"), nncore.load(FROZEN / "model")
+    np.testing.assert_allclose(loaded.predict_proba(rows)[:, 1], rows["probability"], atol=1e-5)
+    assert loaded.predict(rows).tolist() == rows["prediction"].to_pylist()
+    model = loaded.model
+    assert [member.sizes[1:] for member in model.members] == [(3, 2, 1)] * 2
+    assert (model.entity, model.thresholds()) == ("shop", {"positive": "no", "threshold": 0.4})
+
+
+def test_it_knows_its_rows_and_can_be_gone_on_from(tmp_path):
+    shutil.copytree(FROZEN / "model", tmp_path / "model")
+    rows = pq.read_table(FROZEN / "rows.parquet").to_pandas()
+    record = train_job(tmp_path, str(FROZEN / "rows.parquet"), warm_start="champion", steps=1, **SETTINGS)
+    assert (record["parent"], record["members"], record["gate"]["damage"]) == (1, 2, [])
+    assert Registry(tmp_path / "model").load(2).split == Registry(FROZEN / "model").load(1).split
+    rows["y"] = np.random.default_rng(0).permutation(rows["y"])
+    rows.to_parquet(tmp_path / "relabelled.parquet")
+    Registry(tmp_path / "model").promote(1, "by hand")
+    assert train_job(tmp_path, str(tmp_path / "relabelled.parquet"), members=2, **SETTINGS)["gate"]["damage"]
+
+
+def freeze():
+    columns = regulars(0, rows=1000, shops=40)
+    columns |= {"x": columns["x"].round(3), "y": np.array(["no", "yes"])[columns["y"]]}
+    shutil.rmtree(FROZEN / "model", ignore_errors=True)
+    pq.write_table(pa.table(columns), FROZEN / "rows.parquet")
+    data = "memory://inbox/rows.parquet"  # So that no path of this machine is stored.
+    fsspec.filesystem("memory").pipe_file(data, (FROZEN / "rows.parquet").read_bytes())
+    train_job(FROZEN, data, hidden="3,2", members=2, **SETTINGS)
+    shops = [*(f"shop{k}" for k in range(38)), "never seen", None]
+    rows, loaded = pa.table({"shop": shops, "x": np.linspace(-2, 2, 40)}), nncore.load(FROZEN / "model")
+    answers = {"probability": loaded.predict_proba(rows)[:, 1], "prediction": loaded.predict(rows)}
+    pq.write_table(pa.table(rows.to_pydict() | answers), FROZEN / "predictions.parquet")
+
+
+if __name__ == "__main__":
+    freeze()
