@@ -18,7 +18,7 @@ from nncore.optimize.interface import Objective, Optimizer
 #: A fall in the validation loss below this is never a gain.
 LEAST_GAIN = 3e-4
 #: Until the validation loss is below this share of a guess's, the patience is so many times longer.
-STARTED, SLOW_START = 0.97, 8
+STARTED, SLOW_START = 0.99, 8
 
 
 @dataclass(frozen=True)
@@ -47,14 +47,15 @@ class Stopping:
 class Member:
     optimizer: Optimizer[Any]
     objective: Objective
-    #: A network's part of the validation loss, which is summed over the members. None if there are no such rows.
+    #: A network's mean loss on the rows that this member leaves out, and the weight of those rows.
     validate: Callable[[Network], float] | None = None
+    weight: float = 1.0
 
     def at(self, flat: Array) -> Network:
         return self.objective.network.at(flat.astype(self.objective.network.flat.dtype, copy=False))
 
     def advanced(self, state: Any) -> tuple[Any, float]:
-        """The next state, or the first after None, and its part of the validation loss."""
+        """The next state, or the first after None, and its validation loss."""
         if state is None:
             state = self.optimizer.init(self.objective)
         elif not state.converged:
@@ -82,6 +83,9 @@ class Descent:
     states: list[Any] = field(default_factory=list)
     best: Best | None = None
     history: list[dict[str, Any]] = field(default_factory=list)
+    #: A pilot keeps what its members gave at each step. The whole ensemble then replays that for the same members.
+    trail: list[list[tuple[Any, float]]] | None = None
+    replay: list[list[tuple[Any, float]]] = field(default_factory=list)
 
     @property
     def validated(self) -> bool:
@@ -115,10 +119,14 @@ class Descent:
         self._take(self.states, first.optimizer.epochs_at(first.objective, steps))
 
     def _take(self, before: list[Any], step: float) -> None:
-        states, losses = zip(
-            *self.side_by_side(lambda k: self.members[k].advanced(before[k]), len(before)), strict=True
-        )
-        cost, loss = float(np.mean([state.cost for state in states])), float(sum(losses))
+        taken = self.replay.pop(0) if self.replay else []
+        members, before = self.members[len(taken) :], before[len(taken) :]
+        taken += self.side_by_side(lambda k: members[k].advanced(before[k]), len(members))
+        if self.trail is not None:
+            self.trail.append(taken)
+        states, losses = zip(*taken, strict=True)
+        cost = float(np.mean([state.cost for state in states]))
+        loss = float(np.average(losses, weights=[member.weight for member in self.members]))
         if step and not math.isfinite(cost):
             raise UserError(
                 f"The cost is no longer finite after step {self.progress:g}, so nothing was saved. "

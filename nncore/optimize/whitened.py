@@ -30,7 +30,7 @@ from nncore.optimize.minibatch import heads, input_counts
 from nncore.optimize.moments import Moments, Spectrum
 
 #: The standard deviation of z⁽²⁾ at the first Θ, and about how far a first step moves it.
-FIRST_SPREAD, RATE = 2.0, 0.16
+FIRST_SPREAD, RATE = 2.0, 0.28
 #: A bias takes steps of this share of the rate, as it moves every row's z at once.
 BIAS_RATE = 0.2
 #: With a tail, the later layers take steps this many times shorter, so that the tail can keep up.

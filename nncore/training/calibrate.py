@@ -127,13 +127,13 @@ def _tempered(decision: Decision, slope: float, tilt: float = 1.0) -> Decision:
     return replace(decision, slope=float(slope), shift=[tilt * shift for shift in decision.shift])
 
 
-def validation_loss(rows: Examples, m: float, decision: Decision, network: Network) -> float:
-    """These rows' part of the log loss over rows of weight m, allowing for the calibration to come.
+def validation_loss(rows: Examples, decision: Decision, network: Network) -> float:
+    """The mean log loss of these rows, allowing for the calibration to come.
 
     A network that is only too sure is not a worse one, so a parabola through three slopes gives the best slope's loss.
     """
     options = [_tempered(decision, slope) for slope in (0.8, 1.0, 1.25)]
-    low, middle, high = rows.total(partial(log_losses, network, options)) / m
+    low, middle, high = rows.total(partial(log_losses, network, options)) / (rows.m or 1)
     bend = low + high - 2 * middle
     at = np.clip((low - high) / (2 * bend), -2, 2) if bend > 0 else 0.0
     return float(max(middle + at * (high - low) / 2 + at * at * bend / 2, min(low, middle, high) * 0.8))

@@ -29,6 +29,8 @@ from nncore.training.calibrate import estimate
 
 #: The precisions of the Gaussian prior on an effect that are tried. The last leaves no effect at all.
 PRECISIONS = (0.25, 0.5, 1, 2, 4, 8, 16, 64, np.inf)
+#: Effects make Θ larger, so they must lower the log loss by this share.
+LEAST_GAIN = 0.005
 #: Newton's method takes so many steps, none longer than this, as one from far away would overshoot.
 NEWTON_STEPS, LONGEST_STEP = 5, 1.5
 #: The shrinkage is chosen on the rows of a sample of the entities, of about this many rows.
@@ -193,7 +195,7 @@ def _tuned(model: Model, entities: int, timed: bool, parts: list[Residuals]) -> 
         tried.append(
             (BatchMeans.of_places(losses, later.weights, later.entity * GOLDEN_RATIO % 1), precision, z)
         )
-    loss, precision, z = min(tried, key=lambda each: each[0].mean)
+    loss, precision, z = min(tried, key=lambda each: each[0].mean * (1 + LEAST_GAIN * np.isfinite(each[1])))
     block = Block(z).labelled(later.labels, later.weights)
     return Known(precision, Outcomes.of_logits(model.network, model.decision, block, z), loss.error)
 

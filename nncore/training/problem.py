@@ -27,6 +27,8 @@ from nncore.training.examples import Examples
 PLAIN_LAMBDA = 0.1
 #: The most rounds of the whitened method, with early stopping and without.
 MOST_ROUNDS, UNSTOPPED_ROUNDS = 100, 20
+#: It stops after so many rounds without a gain. The members' mean loss is steadier than a single network's.
+PATIENCE, ENSEMBLE_PATIENCE = 3, 2
 #: For each full-batch method, the most iterations. Both stop after so many without a gain.
 MOST_ITERATIONS, FULL_BATCH_PATIENCE = {"lbfgs": 500, "gd": 2000}, 40
 
@@ -78,24 +80,19 @@ class Problem:
     def descent(self, hidden: list[int], lam: float | None, count: int | None = None) -> Descent:
         """Of the first `count` members, or of all."""
         settings, folds, members = self.settings, self.folds[:count], []
-        m, rows = sum(fold.validation.m for fold in folds), sum(fold.validation.rows for fold in folds)
+        rows = sum(fold.validation.rows for fold in folds)
         for number, fold in enumerate(folds):
             seed = (
-                settings.seed
-                if not number
-                else int(np.random.default_rng([settings.seed, 2, number]).integers(2**62))
+                int(np.random.default_rng([settings.seed, 2, number]).integers(2**62))
+                if number
+                else settings.seed
             )
             dense = self.encoder.dense_width if fold.projection is None else fold.projection.shape[1]
             optimizer, most, patience = self._optimizer(hidden, lam, fold.training, dense, seed)
             network = self.warm[number] if self.warm else self._first(hidden, dense, seed)
-            validate = partial(validation_loss, fold.validation, m, self.decision) if rows else None
-            members.append(
-                Member(
-                    optimizer,
-                    Objective(network, fold.training, PLAIN_LAMBDA if lam is None else lam),
-                    validate,
-                )
-            )
+            objective = Objective(network, fold.training, PLAIN_LAMBDA if lam is None else lam)
+            validate = partial(validation_loss, fold.validation, self.decision) if rows else None
+            members.append(Member(optimizer, objective, validate, fold.validation.m if rows else 1))
         gain = min(0.01, 0.4 / np.sqrt(rows or 1))  # More rows can tell a smaller gain from chance.
         stopping = Stopping(
             settings.steps or most, patience * settings.early_stopping, self.target.entropy, gain
@@ -130,7 +127,10 @@ class Problem:
         return (
             whitened,
             max(rounds * passes / rows.rounds, 2),
-            max(3, round(rows.rounds * min(2, 30 * tail / rows.rows))),
+            max(
+                ENSEMBLE_PATIENCE if len(self.folds) > 1 else PATIENCE,
+                round(rows.rounds * min(2, 30 * tail / rows.rows)),
+            ),
         )
 
     def _first(self, hidden: list[int], dense: int, seed: int) -> Network:

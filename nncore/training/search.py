@@ -14,7 +14,7 @@ from nncore.store.checkpoint import Arrays, Checkpoint
 from nncore.training.problem import Problem
 
 SOONEST_SAVE, LATEST_SAVE = 2.0, 300.0
-#: Default shapes race with so many members, for so many steps. That costs about a fifth of the training.
+#: Default shapes race with so many members, for so many steps.
 PILOT_MEMBERS, PILOT_STEPS = 2, 5
 #: A later default shape is slower to score, so it must lower the out-of-fold loss by this share to be chosen.
 LEAST_LEAD = 0.004
@@ -53,6 +53,8 @@ class Search:
         self.candidates = [
             Candidate(h, lam, problem.descent(h, lam, count)) for h, lam in product(shapes, lams)
         ]
+        for candidate in self.candidates if self.piloted else ():
+            candidate.descent.trail = []
         self.rung = PILOT_STEPS if self.piloted else max(2 * self.candidates[0].descent.stopping.patience, 6)
         #: Once the race is decided: the descent whose Θ is saved, and the backtest's if there is one.
         self.chosen: list[Descent] = []
@@ -131,11 +133,13 @@ class Search:
         return None
 
     def _choose(self) -> None:
-        leader = self.leader
+        leader, trail = self.leader, self.leader.descent.trail
         for candidate in self.candidates:
-            candidate.dropped = candidate is not leader
-        whole = len(leader.descent.members) == len(self.problem.folds)
-        self.chosen = [leader.descent if whole else self.problem.descent(leader.hidden, leader.lam)]
+            candidate.dropped, candidate.descent.trail = candidate is not leader, None
+        self.chosen = [leader.descent]
+        if len(leader.descent.members) < len(self.problem.folds):
+            self.chosen = [self.problem.descent(leader.hidden, leader.lam)]
+            self.chosen[0].replay = trail or []
         self.chosen += [self.earlier.descent(leader.hidden, leader.lam)] if self.earlier else []
 
     def _descents(self) -> list[Descent]:
@@ -158,7 +162,8 @@ class Search:
     def _restore(self, arrays: Arrays, rest: dict[str, Any]) -> None:
         self.rung = rest["rung"]
         for candidate, dropped in zip(self.candidates, rest["dropped"], strict=True):
-            candidate.dropped = dropped
+            # The steps before the checkpoint are gone, so the pilot's members will take them again.
+            candidate.dropped, candidate.descent.trail = dropped, None
         if rest["chosen"]:
             self._choose()
         for k, (descent, history) in enumerate(zip(self._descents(), rest["histories"], strict=True)):
