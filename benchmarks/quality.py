@@ -2,25 +2,20 @@
 
 python benchmarks/quality.py [defaults] [race] [TABLE...]
 
-Each figure is the median of three seeds. Test rows decide nothing for thetapipe. In the race, each peer
-gets the best of several rates and batch sizes, chosen by its test accuracy, which favours the peers.
+Test rows decide nothing for thetapipe. In the race, each figure is the median of three seeds, and each peer gets
+the best of several rates and batch sizes, chosen by its test accuracy, which favours the peers.
 """
+
+import harness  # noqa: F401  # isort: skip  # It clears the BLAS settings before NumPy loads.
 
 import logging
 import sys
 import time
 import warnings
-from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse
-from sklearn.compose import make_column_selector, make_column_transformer
-from sklearn.ensemble import HistGradientBoostingClassifier
-from sklearn.impute import SimpleImputer
-from sklearn.metrics import log_loss
-from sklearn.neural_network import MLPClassifier
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import tables
 from nncore.arrays.connect import engine_for
@@ -30,12 +25,24 @@ from nncore.features.indexed import rows_of
 from nncore.run import Run
 from nncore.sources import table_pieces
 from nncore.spec import Train
-from nncore.training.fit import fit
+from nncore.training.fit import Fitting, fit
 from racers import PEERS, ours
 
 SEEDS = range(3)
 #: The hidden layer, and the test accuracy to reach.
 RACES = {"mnist": (256, 0.977), "letter": (256, 0.955), "newsgroups": (64, 0.855)}
+
+
+class Result(NamedTuple):
+    #: The log loss of each test row.
+    losses: np.ndarray
+    accuracy: float
+    cpu_seconds: float
+    #: What the contender says of itself.
+    metrics: dict | None
+
+    def __str__(self):
+        return f"{self.losses.mean():.4f} / {self.accuracy:.1%} / {self.cpu_seconds:.1f} s"
 
 
 def features(table):
@@ -49,67 +56,112 @@ def features(table):
     return scipy.sparse.csr_matrix((rows.value, rows.index, rows.start), (len(column), 130_107))
 
 
-def thetapipe(data, seed):
-    """As `thetapipe train` does, the gate's holdout included."""
-    began = time.perf_counter()
+# A contender trains on a table. It returns its classes, a function that gives their probabilities, and its metrics.
+
+
+def thetapipe(train):
     with engine_for() as engine:
-        model = fit(Source.of_table(data.train), Train(label="y", seed=seed), engine, Run()).model
-    seconds = time.perf_counter() - began
-    batches = (batch for piece in table_pieces(data.test) for batch in piece.read(model.specs))
-    return (
-        seconds,
-        model.target.classes.to_pylist(),
-        np.vstack([model.score(b.columns).probabilities for b in batches]),
+        fitted = fit(Fitting(Source.of_table(train), Train(label="y"), engine, Run()))
+    model = fitted.model
+
+    def predict(test):
+        batches = (batch for piece in table_pieces(test) for batch in piece.read(model.specs))
+        return np.vstack([model.score(batch.columns).probabilities for batch in batches])
+
+    return model.target.classes.to_pylist(), predict, fitted.record["metrics"]
+
+
+def catboost(train):
+    from catboost import CatBoostClassifier
+
+    def frame(table):  # It takes no missing category.
+        x = features(table)
+        return x.assign(**{name: x[name].astype(object).fillna("") for name in categories})
+
+    categories = [*features(train.slice(0, 1)).select_dtypes("category")]
+    classes, codes = np.unique(train["y"].to_numpy(), return_inverse=True)
+    peer = CatBoostClassifier(cat_features=categories, verbose=False, allow_writing_files=False)
+    peer.fit(frame(train), codes)
+    return classes.tolist(), lambda test: peer.predict_proba(frame(test)), None
+
+
+def lightgbm(train):
+    """It stops early on a tenth of the rows."""
+    from lightgbm import LGBMClassifier, early_stopping
+    from sklearn.model_selection import train_test_split
+
+    def frame(table):  # It refuses some characters in the names of columns.
+        return features(table).set_axis([f"c{k}" for k in range(table.num_columns - 1)], axis=1)
+
+    classes, codes = np.unique(train["y"].to_numpy(), return_inverse=True)
+    x, held_x, y, held_y = train_test_split(
+        frame(train), codes, test_size=0.1, stratify=codes, random_state=0
     )
+    peer = LGBMClassifier(n_estimators=5000, learning_rate=0.05, verbose=-1)
+    peer.fit(x, y, eval_set=[(held_x, held_y)], callbacks=[early_stopping(50, verbose=False)])
+    return classes.tolist(), lambda test: peer.predict_proba(frame(test)), None
 
 
-def scikit_learn(make, data, seed):
-    x, y = features(data.train), data.train["y"].to_numpy()
-    classes, codes = np.unique(y, return_inverse=True)
-    peer, began = make(x, seed), time.perf_counter()
-    peer.fit(x, codes)
-    return time.perf_counter() - began, classes.tolist(), peer.predict_proba(features(data.test))
-
-
-def mlp(x, seed):
-    network = MLPClassifier(early_stopping=True, random_state=seed)
-    if not hasattr(x, "columns"):
-        return network
-    encode = make_column_transformer(
-        (make_pipeline(SimpleImputer(), StandardScaler()), make_column_selector(dtype_include="number")),
-        (OneHotEncoder(handle_unknown="ignore"), make_column_selector(dtype_exclude="number")),
-    )
-    return make_pipeline(encode, network)
-
-
-def boosting(_, seed):
-    return HistGradientBoostingClassifier(random_state=seed)
-
-
-def measured(contender, data, seed):
-    seconds, classes, probabilities = contender(data, seed)
+def measured(contender, data):
+    began = time.process_time()
+    classes, predict, metrics = contender(data.train)
+    seconds, probabilities = time.process_time() - began, predict(data.test)
     codes = np.array([classes.index(label) for label in data.test["y"].to_pylist()])
-    accuracy = np.mean(probabilities.argmax(axis=1) == codes)
-    return accuracy, log_loss(codes, probabilities, labels=range(len(classes))), seconds
+    losses = -np.log(probabilities[np.arange(len(codes)), codes].astype(float).clip(1e-15))
+    return Result(losses, np.mean(probabilities.argmax(axis=1) == codes), seconds, metrics)
+
+
+def geometric_mean(values):
+    return np.exp(np.mean(np.log(values)))
+
+
+def summary(title, rows):
+    """Each row holds the results of thetapipe, CatBoost and LightGBM on one table."""
+    own, *peers = zip(*rows, strict=True)
+    print(f"- {title} ({len(rows)}).")
+    for name, results in zip(("CatBoost", "LightGBM"), peers, strict=True):
+        pairs = list(zip(own, results, strict=True))
+        losses = [a.losses.mean() / b.losses.mean() for a, b in pairs]
+        seconds = np.median([a.cpu_seconds / b.cpu_seconds for a, b in pairs])
+        print(
+            f"  Log loss is {geometric_mean(losses):.3f} of {name}'s and at worst {max(losses):.3f}; "
+            f"CPU time is {seconds:.2f} of it."
+        )
+    bias = geometric_mean([each.metrics["log_loss"] / each.losses.mean() for each in own])
+    print(
+        f"  The reported log loss is {bias:.3f} of the tested one, and its interval holds on {sum(map(covered, own))}."
+    )
+
+
+def covered(result):
+    """Whether the stated 95% interval holds the test rows' log loss, allowing for that figure's own error."""
+    low, high = result.metrics["log_loss_interval"]
+    reach = np.hypot((high - low) / 2, 1.96 * result.losses.std() / np.sqrt(len(result.losses)))
+    return bool(abs(result.metrics["log_loss"] - result.losses.mean()) <= reach)
 
 
 def defaults(names):
-    contenders = thetapipe, partial(scikit_learn, mlp), partial(scikit_learn, boosting)
-    print("| Data | Rows | thetapipe | scikit-learn MLP | HistGradientBoosting |\n|---|---|---|---|---|")
-    losses = []
+    print("| Data | Rows | Reported | thetapipe | CatBoost | LightGBM |\n|---|--:|---|---|---|---|")
+    rows = {}
     for name in names:
         data = tables.load(name)
-        # The peers take many minutes on pixels and words, and boosting takes no sparse input.
-        taking_part = contenders[:1] if data.train.column_names == ["x", "y"] else contenders
-        runs = [[measured(contender, data, seed) for contender in taking_part] for seed in SEEDS]
-        medians = np.median(runs, axis=0)
-        cells = [f"{accuracy:.2%} / {loss:.4f} / {seconds:.2f} s" for accuracy, loss, seconds in medians]
+        thetapipe(data.train.slice(0, 1500))  # The compiled loops are loaded off the clock.
+        contenders = [thetapipe] if name in tables.MATRICES else [thetapipe, catboost, lightgbm]
+        results = [measured(contender, data) for contender in contenders]
+        low, high = results[0].metrics["log_loss_interval"]
+        cells = [*map(str, results), "", ""][:3]
         print(
-            f"| {name} | {len(data.train):,} |", " | ".join(cells + [""] * (3 - len(cells))), "|", flush=True
+            f"| {name} | {len(data.train):,} | {(low + high) / 2:.3f} ± {(high - low) / 2:.3f} |",
+            " | ".join(cells),
+            "|",
+            flush=True,
         )
-        losses += [medians[:, 1]] * (len(medians) == 3)
-    if losses:
-        print("| Mean log loss | |", " | ".join(f"{loss:.4f}" for loss in np.mean(losses, axis=0)), "|\n")
+        rows[name] = results
+    print()
+    groups = {"Tuned on": tables.TUNED, "Not tuned on": tables.UNSEEN, "All": tables.TUNED + tables.UNSEEN}
+    for title, group in groups.items():
+        if chosen := [rows[name] for name in group if name in rows]:
+            summary(title, chosen)
 
 
 def race(names):
@@ -142,5 +194,5 @@ if __name__ == "__main__":
     for part in parts:
         part(
             [name for name in sys.argv[1:] if name not in ("defaults", "race")]
-            or tables.TUNED + tables.UNSEEN
+            or tables.TUNED + tables.UNSEEN + tables.MATRICES
         )

@@ -15,47 +15,33 @@ import numpy as np
 import scipy.sparse
 
 from nncore.arrays.connect import engine_for
-from nncore.evaluation.labelled import Reader, Source
-from nncore.features.split import Split
+from nncore.evaluation.labelled import Reader, Source, encoded
 from nncore.network.block import Block
-from nncore.network.decision import Decision
 from nncore.network.propagation import logits
 from nncore.run import Run
 from nncore.sources import table_pieces
 from nncore.spec import Train
-from nncore.training.defaults import Problem
-from nncore.training.fit import design
-from nncore.training.prepare import encode, ingest, labelled_rows
-from nncore.training.roles import assign
+from nncore.training.fit import Fitting, encode, ingest, initialise, one_hot_targets
 
 
 def ours(data, hidden, goal, seed):
     """Seconds from encoded rows, as the peers get them, and from the raw table. Like them it trains on all rows."""
-    settings, run, began = (
-        Train(label="y", hidden=hidden, seed=seed, validation=False, steps=30),
-        Run(),
-        time.perf_counter(),
-    )
+    settings = Train(label="y", hidden=hidden, seed=seed, validation=False, steps=30)
+    began = time.perf_counter()
     with engine_for() as engine:
-        source = Source.of_table(data.train)
-        ingested = ingest(source, assign(source, settings), settings, engine, run)
-        plan = design(ingested, settings)
-        rows = encode(
-            ingested, plan.encoder, plan.target, Split(), np.ones(len(plan.target.names)), seed, engine, run
-        )
-        preparing = time.perf_counter() - began
-        reader = Reader(tuple(plan.encoder.specs), plan.target.spec)
-        batches = (batch for batch, _ in reader.read(table_pieces(data.test)))
-        test = Block.join([labelled_rows(plan.encoder, plan.target, batch).whole() for batch in batches])
+        this = Fitting(Source.of_table(data.train), settings, engine, Run())
+        rows = one_hot_targets(this, encode(this, ingest(this)))
+        preparing, encoder, target = time.perf_counter() - began, rows.plan.encoder, rows.plan.target
+        batches = Reader(tuple(encoder.specs), target.spec).read(table_pieces(data.test))
+        test = Block.join([encoded(encoder, target, batch)[0] for batch, _ in batches])
         began, seconds = time.perf_counter(), 0.0
-        problem = Problem(
-            settings, plan.encoder, plan.target, Decision(), rows.training, rows.validation
-        ).projected([[hidden]])
-        descent = problem.descent([hidden], None)
+        search = initialise(this, rows)
+        descent = search.leader.descent
         while not descent.finished:
             descent.advance()
             seconds += time.perf_counter() - began
-            if np.mean(logits(problem.folded(descent.network), test).argmax(axis=1) == test.labels) >= goal:
+            [network] = search.problem.networks(descent)
+            if np.mean(logits(network, test).argmax(axis=1) == test.labels) >= goal:
                 return seconds, seconds + preparing
             began = time.perf_counter()
     return math.inf, math.inf

@@ -9,11 +9,11 @@ from contextlib import contextmanager
 from harness import ENVIRONMENT
 
 _SERVE = (
-    "from thetapipe import server; print(server.start(ui=True), flush=True); import sys; sys.stdin.read()"
+    "from thetapipe.serving import server; print(server.start(ui=True), flush=True); import sys; sys.stdin.read()"
 )
 
 
-def _import_stages():
+def _import_flows():
     for name in ("training.train", "scoring.piece"):
         importlib.import_module(f"nncore.{name}")
 
@@ -28,7 +28,7 @@ def cluster(workers):
         LocalCluster(n_workers=workers, threads_per_worker=1, memory_limit=0, **local) as running,
         running.get_client() as client,
     ):
-        client.run(_import_stages)  # A standing cluster has done so long ago.
+        client.run(_import_flows)  # A standing cluster has done so long ago.
         yield ["--scheduler", running.scheduler_address]
 
 

@@ -13,9 +13,35 @@ import pyarrow.parquet as pq
 from nncore.sources import as_table
 
 #: The defaults were chosen on these tables.
-TUNED = "adult covertype letter telco magic spambase satimage phoneme credit churn insurance arrests".split()
+TUNED = [
+    "adult",
+    "covertype",
+    "letter",
+    "telco",
+    "magic",
+    "spambase",
+    "satimage",
+    "phoneme",
+    "credit",
+    "churn",
+    "insurance",
+    "arrests",
+]
 #: These were only looked at afterwards.
-UNSEEN = "diamonds caravan attrition cells lending remote email income segment digits splice juice".split()
+UNSEEN = [
+    "diamonds",
+    "caravan",
+    "attrition",
+    "cells",
+    "lending",
+    "remote",
+    "email",
+    "income",
+    "segment",
+    "digits",
+    "splice",
+    "juice",
+]
 #: Pixels and words, on which boosting takes many minutes.
 MATRICES = ["mnist", "newsgroups"]
 #: The R package that has a table, the table's name there, and its label.
