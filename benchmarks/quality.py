@@ -149,13 +149,8 @@ def defaults(names):
         contenders = [thetapipe] if name in tables.MATRICES else [thetapipe, catboost, lightgbm]
         results = [measured(contender, data) for contender in contenders]
         low, high = results[0].metrics["log_loss_interval"]
-        cells = [*map(str, results), "", ""][:3]
-        print(
-            f"| {name} | {len(data.train):,} | {(low + high) / 2:.3f} ± {(high - low) / 2:.3f} |",
-            " | ".join(cells),
-            "|",
-            flush=True,
-        )
+        cells = [f"{(low + high) / 2:.3f} ± {(high - low) / 2:.3f}", *map(str, results), "", ""][:4]
+        print(f"| {name} | {len(data.train):,} |", " | ".join(cells), "|", flush=True)
         rows[name] = results
     print()
     groups = {"Tuned on": tables.TUNED, "Not tuned on": tables.UNSEEN, "All": tables.TUNED + tables.UNSEEN}

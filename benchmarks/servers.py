@@ -8,9 +8,7 @@ from contextlib import contextmanager
 
 from harness import ENVIRONMENT
 
-_SERVE = (
-    "from thetapipe.serving import server; print(server.start(ui=True), flush=True); import sys; sys.stdin.read()"
-)
+_SERVE = "from thetapipe.serving import server; print(server.start(ui=True), flush=True); import sys; sys.stdin.read()"
 
 
 def _import_flows():

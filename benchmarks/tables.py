@@ -14,34 +14,14 @@ from nncore.sources import as_table
 
 #: The defaults were chosen on these tables.
 TUNED = [
-    "adult",
-    "covertype",
-    "letter",
-    "telco",
-    "magic",
-    "spambase",
-    "satimage",
-    "phoneme",
-    "credit",
-    "churn",
-    "insurance",
-    "arrests",
-]
+    "adult", "covertype", "letter", "telco", "magic", "spambase",
+    "satimage", "phoneme", "credit", "churn", "insurance", "arrests",
+]  # fmt: skip
 #: These were only looked at afterwards.
 UNSEEN = [
-    "diamonds",
-    "caravan",
-    "attrition",
-    "cells",
-    "lending",
-    "remote",
-    "email",
-    "income",
-    "segment",
-    "digits",
-    "splice",
-    "juice",
-]
+    "diamonds", "caravan", "attrition", "cells", "lending", "remote",
+    "email", "income", "segment", "digits", "splice", "juice",
+]  # fmt: skip
 #: Pixels and words, on which boosting takes many minutes.
 MATRICES = ["mnist", "newsgroups"]
 #: The R package that has a table, the table's name there, and its label.

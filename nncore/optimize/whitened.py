@@ -30,7 +30,7 @@ from nncore.optimize.minibatch import heads, input_counts
 from nncore.optimize.moments import Moments, Spectrum
 
 #: The standard deviation of z⁽²⁾ at the first Θ, and about how far a first step moves it.
-FIRST_SPREAD, RATE = 2.0, 0.28
+FIRST_SPREAD, RATE = 2.0, 0.16
 #: A bias takes steps of this share of the rate, as it moves every row's z at once.
 BIAS_RATE = 0.2
 #: With a tail, the later layers take steps this many times shorter, so that the tail can keep up.
@@ -83,6 +83,7 @@ class Whitened:
     #: How often a round goes over its rows.
     passes: int = 1
     seed: int = 0
+    rate: float = RATE
 
     @cached_property
     def prior(self) -> Prior:
@@ -218,7 +219,7 @@ class Whitened:
         reach = np.sqrt(len(variances)) * (TAIL_SLOWING if len(state.accumulators) else 1)
         reach = reach if k else np.sqrt(max(variances.sum(), 1))
         length = max(1, rows.rows / (rows.rounds * rows.replicas * LONG_ROUND))
-        rate = RATE * state.caution / np.sqrt(0.75 + (state.rounds + 0.5) * length / 2)
+        rate = self.rate * state.caution / np.sqrt(0.75 + (state.rounds + 0.5) * length / 2)
         rates = rate * np.append(BIAS_RATE, np.full(len(variances), 1 / reach))
         decay = np.append(anchored, np.ones(len(variances))) * state.lams[k] / rows.m
         basis = Basis(

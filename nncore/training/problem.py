@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from nncore.features.encoder import Encoder
+from nncore.features.split import FOLDS
 from nncore.features.target import Target
 from nncore.network.decision import Decision
 from nncore.network.theta import Array, Network, randomised
@@ -17,7 +18,7 @@ from nncore.optimize.descent import Descent, Member, Stopping
 from nncore.optimize.evidence import Group
 from nncore.optimize.full_batch import GradientDescent, Lbfgs
 from nncore.optimize.interface import Objective, Optimizer
-from nncore.optimize.whitened import BATCH_ROWS, ROUND_STEPS, Whitened
+from nncore.optimize.whitened import BATCH_ROWS, RATE, ROUND_STEPS, Whitened
 from nncore.spec import Train
 from nncore.training.calibrate import validation_loss
 from nncore.training.defaults import head_groups, optimizer_name
@@ -121,7 +122,9 @@ class Problem:
         passes = min(max(round(ROUND_STEPS * BATCH_ROWS / rows.rows), 1), ROUND_STEPS)
         passes = 1 if settings.steps or (tail and rows.rows > 1000) else passes
         groups, dtype = [*own, *groups[self.encoder.dense_width :]], np.dtype(self.encoder.dtype)
-        whitened = Whitened(groups, dense, dtype, lam is None, bool(self.warm), passes, seed)
+        # Averaging the members removes the noise of longer steps, and gains from how much they then differ.
+        rate = RATE * min(len(self.folds), FOLDS) ** 0.25
+        whitened = Whitened(groups, dense, dtype, lam is None, bool(self.warm), passes, seed, rate)
         rounds = MOST_ROUNDS if self.validation_rows and settings.early_stopping else UNSTOPPED_ROUNDS
         # A tail shows its worth only once each of its inputs has been seen some times.
         return (
