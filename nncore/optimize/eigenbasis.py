@@ -59,7 +59,8 @@ class RoundState(NamedTuple):
 class Round:
     """What stays the same throughout a round."""
 
-    shape: Network
+    #: Only its layers are used. Θ travels in the state.
+    network: Network
     bases: list[Basis]
     dense: int
     batch_rows: int
@@ -72,7 +73,7 @@ class Round:
     def update(
         self, state: RoundState, block: Block, rng: np.random.Generator, _: tuple[float, float]
     ) -> None:
-        network, head = self.shape.at(state.theta), len(self.bases[0].rates) - 1
+        network, head = self.network.at(state.theta), len(self.bases[0].rates) - 1
         layers = list(zip(self.bases, heads(network, head), state.layers, strict=True))
         for basis, w, layer in layers:
             basis.transposed_theta(layer.u, w)
@@ -85,9 +86,8 @@ class Round:
                 rmsprop_step(*layer, basis.gradient(total), scale, basis.rates, basis.decay, basis.floor)
                 basis.transposed_theta(layer.u, w)
             if len(state.accumulators) and x.sparse is not None:
-                if (
-                    self.tail_boost
-                ):  # An error that all the rows share is for the bias to learn, not every word.
+                # An error that all the rows share is for the bias to learn, not every word.
+                if self.tail_boost:
                     delta -= sums[0][0] / len(x)
                 delta /= self.row_weight
                 first = head - self.dense

@@ -36,7 +36,10 @@ class Group(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Prior:
-    """The head's part of Θ⁽¹⁾ᵀ is `root` · diag(relevance) · u, and the penalty is λ/2 Σ u²."""
+    """The head's part of Θ⁽¹⁾ᵀ is `root` · diag(relevance) · v, and the penalty is λ/2 Σ v².
+
+    The coordinates u of eigenbasis.py are a rotation of v, so Σ u² is the same sum.
+    """
 
     groups: Sequence[Group]
     dtype: np.dtype[np.floating]

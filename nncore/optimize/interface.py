@@ -34,9 +34,15 @@ class Rows(Protocol):
         """The copies of the state that take steps side by side, and are averaged after each round (local SGD)."""
 
     def cost_and_gradient(self, network: Network, lam: float) -> tuple[float, Array]: ...
-    def total(self, function: Callable[[Block], R]) -> R: ...
-    def first(self, function: Callable[[Block], R]) -> R: ...
-    def sweep(self, update: Update[S], state: S, round_number: int, seed: int) -> S: ...
+
+    def total(self, function: Callable[[Block], R]) -> R:
+        """The sum of function(chunk) over all the chunks."""
+
+    def first(self, function: Callable[[Block], R]) -> R:
+        """function(chunk) for one chunk, which is a fair sample of the rows."""
+
+    def sweep(self, update: Update[S], state: S, round_number: int, seed: int) -> S:
+        """A copy of the state, updated by each chunk of one round in turn."""
 
 
 @dataclass(frozen=True, eq=False)

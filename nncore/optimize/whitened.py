@@ -1,9 +1,11 @@
 """The default optimizer: minibatch steps in whitened coordinates, with a penalty that is learnt.
 
-Each round does four things.
+Training goes in *rounds* of some thirty minibatch steps. The *head* is the inputs whose weights change at every
+step: the dense ones and the leading sparse ones. The *tail* is the other sparse inputs, such as words. Many dense
+inputs may have been projected onto fewer beforehand (projection.py). Each round does four things.
 
 1. A sample of rows gives the covariance of each layer's inputs (moments.py), and so its eigenbasis.
-2. Some thirty steps of RMSProp with momentum are taken in that basis (eigenbasis.py). This is the one-sided
+2. The head takes steps of RMSProp with momentum in that basis (eigenbasis.py). This is the one-sided
    form of EKFAC (George et al., 2018) and of SOAP (Vyas et al., 2024). The tail takes Adagrad steps (tail.py).
 3. The mean of those steps joins a running average, which is the Θ that is kept (Polyak averaging).
 4. Unless λ is given, the evidence revises each layer's λ and each input column's relevance (evidence.py).
@@ -25,7 +27,7 @@ from nncore.network.theta import Array
 from nncore.optimize import moments, tail
 from nncore.optimize.eigenbasis import Basis, Coordinates, Round, RoundState
 from nncore.optimize.evidence import WIDEST_COVARIANCE, Group, Prior, revised, well_determined
-from nncore.optimize.interface import Objective
+from nncore.optimize.interface import Objective, Rows
 from nncore.optimize.minibatch import heads, input_counts
 from nncore.optimize.moments import Moments, Spectrum
 
@@ -45,6 +47,12 @@ AVERAGED = 0.15
 FLOOR = 0.2
 #: A round that diverges is taken again, with steps a quarter as long, up to so many times.
 ATTEMPTS = 12
+#: On large data a minibatch grows, so that an epoch has about so many steps. On tiny data it keeps so many rows.
+EPOCH_STEPS, LEAST_BATCH_ROWS = 400, 16
+#: The first learnt λ is this times the inputs' total variance over m, but at least the second number.
+FIRST_LAMBDA, LEAST_FIRST_LAMBDA = 100, 2
+#: The bounds of a learnt λ, and its lower bound in a warm start.
+LEAST_LAMBDA, MOST_LAMBDA, LEAST_WARM_LAMBDA = 1e-6, 30, 0.3
 
 
 class State(NamedTuple):
@@ -115,7 +123,9 @@ class Whitened:
             w[0] = rng.standard_normal(w.shape[1]) * FIRST_SPREAD / 2 - mean @ w[1:]
         lams = np.full(len(network.thetas), objective.lam)
         if self.learns_penalty:  # Many inputs for few rows would overfit before the evidence could act.
-            lams[:] = np.clip(max(2, 100 * variances.sum() / m), *self._lambda_range(m))
+            lams[:] = np.clip(
+                max(LEAST_FIRST_LAMBDA, FIRST_LAMBDA * variances.sum() / m), *self._lambda_range(m)
+            )
             lams[1:] *= 2
         accumulators = np.zeros((0, 2), self.dtype)
         if network.sizes[0] > self.head:
@@ -131,32 +141,32 @@ class Whitened:
         with np.errstate(all="ignore"):
             for _ in range(ATTEMPTS):
                 new = self._round(objective, state)
-                if new.loss < 2 * state.loss + 1 and math.isfinite(new.cost):
+                has_diverged = not (new.loss < 2 * state.loss + 1 and math.isfinite(new.cost))
+                if not has_diverged:
                     break
                 state = state._replace(caution=state.caution / 4)
         return new
 
     def _lambda_range(self, m: float) -> tuple[float, float]:
-        """The bounds of a learnt λ. A handful of rows is a truth table to learn, not a sample to doubt."""
-        most = min(30, (m / 100) ** 3)
-        return min(0.3 if self.warm else 1e-6, most), most
+        """Below about 300 rows the upper bound falls steeply, or the penalty would erase a small truth table."""
+        most = min(MOST_LAMBDA, (m / 100) ** 3)
+        return min(LEAST_WARM_LAMBDA if self.warm else LEAST_LAMBDA, most), most
 
     def _round(self, objective: Objective, state: State) -> State:
         rows, before = objective.rows, objective.network.at(state.theta)
         least = BATCH_ROWS // 2 if len(state.accumulators) else BATCH_ROWS
-        batch_rows = min(
-            max(rows.rows * self.passes // ROUND_STEPS, 16), max(rows.rows // 400, least), 8 * BATCH_ROWS
-        )
+        most = min(max(rows.rows // EPOCH_STEPS, least), 8 * BATCH_ROWS)
+        batch_rows = min(max(rows.rows * self.passes // ROUND_STEPS, LEAST_BATCH_ROWS), most)
 
         # 1. The eigenbasis of each layer's inputs.
-        hidden, deltas = rows.first(partial(moments.of_layers, before, state.rounds))
+        hidden, delta_covariances = rows.first(partial(moments.of_layers, before, state.rounds))
         inputs = [state.inputs.scaled(state.relevance), *hidden]
         spectra = [moments.spectrum(layer.covariance) for layer in inputs]
         bases, layers = [], []
         for k, spectrum in enumerate(spectra):
             # The curvature, as the product of its two factors, is the first guess at the squared gradient.
             square = np.outer(
-                np.append(self.dtype.type(1), spectrum.variances), np.diag(deltas[k]) / batch_rows
+                np.append(self.dtype.type(1), spectrum.variances), np.diag(delta_covariances[k]) / batch_rows
             )
             basis, u = self._basis(objective, state, k, inputs[k].mean, spectrum, square)
             bases.append(basis)
@@ -191,7 +201,7 @@ class Whitened:
             moves = [
                 (w if b.anchor is None else w - b.anchor)[1:] for w, b in zip(averages, bases, strict=True)
             ]
-            new = self._revised(new, moves, spectra, deltas, rows.m, squares)
+            new = self._revised(new, moves, spectra, delta_covariances, rows.m, squares)
         cost = loss / weight + new.lam / (2 * rows.m) * squares
         return new._replace(rounds=state.rounds + 1, loss=loss / weight, cost=cost)
 
@@ -215,31 +225,36 @@ class Whitened:
             axes = scipy.sparse.block_array([[corner, top], [None, axes]], format="csr")
         else:
             axes = np.block([[corner, top], [np.zeros((len(axes), 1), self.dtype), axes]])
-        # Steps have a similar length along every axis, so together they move z by the root of the total variance.
-        reach = np.sqrt(len(variances)) * (TAIL_SLOWING if len(state.accumulators) else 1)
-        reach = reach if k else np.sqrt(max(variances.sum(), 1))
-        length = max(1, rows.rows / (rows.rounds * rows.replicas * LONG_ROUND))
-        rate = self.rate * state.caution / np.sqrt(0.75 + (state.rounds + 0.5) * length / 2)
-        rates = rate * np.append(BIAS_RATE, np.full(len(variances), 1 / reach))
+        rates = self._rates(rows, state, k, variances)
         decay = np.append(anchored, np.ones(len(variances))) * state.lams[k] / rows.m
         basis = Basis(
             axes, anchor, rates.astype(self.dtype), decay.astype(self.dtype), FLOOR * square.mean() + 1e-30
         )
         return basis, np.vstack([w[0] + mean @ w[1:], vectors.T @ standardised])
 
+    def _rates(self, rows: Rows, state: State, k: int, variances: Array) -> Array:
+        """The step length of layer k's bias, and along each of its axes. It falls as one over the root of time."""
+        # Steps have a similar length along every axis, so together they move z by the root of the total variance.
+        spread = np.sqrt(max(variances.sum(), 1))
+        if k:
+            spread = np.sqrt(len(variances)) * (TAIL_SLOWING if len(state.accumulators) else 1)
+        elapsed = (state.rounds + 0.5) * max(1, rows.rows / (rows.rounds * rows.replicas * LONG_ROUND))
+        rate = self.rate * state.caution / np.sqrt(0.75 + elapsed / 2)  # The root is 1 in the first round.
+        return np.asarray(rate * np.append(BIAS_RATE, np.full(len(variances), 1 / spread)))
+
     def _revised(
         self,
         state: State,
         moves: list[Array],
         spectra: list[Spectrum],
-        deltas: list[Array],
+        delta_covariances: list[Array],
         m: float,
         l2: float,
     ) -> State:
         """The state with the penalty that the evidence gives. `moves` are the weights less their anchors."""
         gammas = [
             well_determined(spectrum.variances, moments.eigenvalues(delta), lam / m)
-            for spectrum, delta, lam in zip(spectra, deltas, state.lams, strict=True)
+            for spectrum, delta, lam in zip(spectra, delta_covariances, state.lams, strict=True)
         ]
         by_input = ((self.prior.roots[1] @ moves[0]) ** 2).sum(axis=1)
         determined = spectra[0].vectors ** 2 @ gammas[0]
