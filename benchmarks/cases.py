@@ -189,6 +189,14 @@ def training(inputs, stack):
 
 
 @case
+def members(inputs, stack):
+    """Eight members, on two cores and on one, from a Parquet file to a saved model"""
+    for name, data in [("100,000 rows", inputs["table-sample"]), ("A large file", inputs.files("table")[0])]:
+        yield (ours := train(name, [data], *LABELLED, "--members", 8))
+        yield _one_core(ours)
+
+
+@case
 def small(inputs, stack):
     """A CSV of 1,000 rows, against a pandas and scikit-learn script"""
     data, model, theirs = inputs["thousand"], folder("train"), folder("train, script") / "pipeline.joblib"
@@ -229,11 +237,11 @@ def memory(inputs, stack):
     """200 float32 features a row with --memory 1GB, on a tenth of the files and on all"""
     for share, count in [("a tenth", 4), ("all", 40)]:
         files, budget = inputs.files("vectors", count), ["--memory", "1GB"]
-        for stage in ("one epoch", "score"):
-            name, more = f"{stage}, {share}", {"once": True, "goals": ()}
+        for job in ("one epoch", "score"):
+            name, more = f"{job}, {share}", {"once": True, "goals": ()}
             if share == "all":
-                more |= {"against": f"{stage}, a tenth", "goals": (at_most(11),)}
-            if stage == "score":
+                more |= {"against": f"{job}, a tenth", "goals": (at_most(11),)}
+            if job == "score":
                 yield score(name, files, folder("one epoch, a tenth"), *budget, **more)
             else:
                 more["goals"] += (under(1.3),)
