@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from nncore.features.encoder import Encoder
+from nncore.features.split import FOLDS
 from nncore.features.target import Target
 from nncore.network.decision import Decision
 from nncore.network.theta import Array, Network, randomised
@@ -17,7 +18,7 @@ from nncore.optimize.descent import Descent, Member, Stopping
 from nncore.optimize.evidence import Group
 from nncore.optimize.full_batch import GradientDescent, Lbfgs
 from nncore.optimize.interface import Objective, Optimizer
-from nncore.optimize.whitened import BATCH_ROWS, ROUND_STEPS, Whitened
+from nncore.optimize.whitened import BATCH_ROWS, RATE, ROUND_STEPS, Whitened
 from nncore.spec import Train
 from nncore.training.calibrate import validation_loss
 from nncore.training.defaults import head_groups, optimizer_name
@@ -27,6 +28,8 @@ from nncore.training.examples import Examples
 PLAIN_LAMBDA = 0.1
 #: The most rounds of the whitened method, with early stopping and without.
 MOST_ROUNDS, UNSTOPPED_ROUNDS = 100, 20
+#: It stops after so many rounds without a gain. The members' mean loss is steadier than a single network's.
+PATIENCE, ENSEMBLE_PATIENCE = 3, 2
 #: For each full-batch method, the most iterations. Both stop after so many without a gain.
 MOST_ITERATIONS, FULL_BATCH_PATIENCE = {"lbfgs": 500, "gd": 2000}, 40
 
@@ -78,24 +81,19 @@ class Problem:
     def descent(self, hidden: list[int], lam: float | None, count: int | None = None) -> Descent:
         """Of the first `count` members, or of all."""
         settings, folds, members = self.settings, self.folds[:count], []
-        m, rows = sum(fold.validation.m for fold in folds), sum(fold.validation.rows for fold in folds)
+        rows = sum(fold.validation.rows for fold in folds)
         for number, fold in enumerate(folds):
             seed = (
-                settings.seed
-                if not number
-                else int(np.random.default_rng([settings.seed, 2, number]).integers(2**62))
+                int(np.random.default_rng([settings.seed, 2, number]).integers(2**62))
+                if number
+                else settings.seed
             )
             dense = self.encoder.dense_width if fold.projection is None else fold.projection.shape[1]
             optimizer, most, patience = self._optimizer(hidden, lam, fold.training, dense, seed)
             network = self.warm[number] if self.warm else self._first(hidden, dense, seed)
-            validate = partial(validation_loss, fold.validation, m, self.decision) if rows else None
-            members.append(
-                Member(
-                    optimizer,
-                    Objective(network, fold.training, PLAIN_LAMBDA if lam is None else lam),
-                    validate,
-                )
-            )
+            objective = Objective(network, fold.training, PLAIN_LAMBDA if lam is None else lam)
+            validate = partial(validation_loss, fold.validation, self.decision) if rows else None
+            members.append(Member(optimizer, objective, validate, fold.validation.m if rows else 1))
         gain = min(0.01, 0.4 / np.sqrt(rows or 1))  # More rows can tell a smaller gain from chance.
         stopping = Stopping(
             settings.steps or most, patience * settings.early_stopping, self.target.entropy, gain
@@ -124,13 +122,18 @@ class Problem:
         passes = min(max(round(ROUND_STEPS * BATCH_ROWS / rows.rows), 1), ROUND_STEPS)
         passes = 1 if settings.steps or (tail and rows.rows > 1000) else passes
         groups, dtype = [*own, *groups[self.encoder.dense_width :]], np.dtype(self.encoder.dtype)
-        whitened = Whitened(groups, dense, dtype, lam is None, bool(self.warm), passes, seed)
+        # Averaging the members removes the noise of longer steps, and gains from how much they then differ.
+        rate = RATE * min(len(self.folds), FOLDS) ** 0.25
+        whitened = Whitened(groups, dense, dtype, lam is None, bool(self.warm), passes, seed, rate)
         rounds = MOST_ROUNDS if self.validation_rows and settings.early_stopping else UNSTOPPED_ROUNDS
         # A tail shows its worth only once each of its inputs has been seen some times.
         return (
             whitened,
             max(rounds * passes / rows.rounds, 2),
-            max(3, round(rows.rounds * min(2, 30 * tail / rows.rows))),
+            max(
+                ENSEMBLE_PATIENCE if len(self.folds) > 1 else PATIENCE,
+                round(rows.rounds * min(2, 30 * tail / rows.rows)),
+            ),
         )
 
     def _first(self, hidden: list[int], dense: int, seed: int) -> Network:
