@@ -66,4 +66,5 @@ def _rebuilt(model: Model, features: Sequence[Feature], first: Array) -> Model:
         network=Network.of([first, *network.thetas[1:]], network.activation, network.output),
         encoder=replace(model.encoder, features=tuple(features)),
         reference=model.reference if same else None,
+        known_rows=model.known_rows if same else None,
     )

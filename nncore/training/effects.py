@@ -19,6 +19,7 @@ from nncore.evaluation.uncertainty import BatchMeans
 from nncore.features.buffers import strings, to_numpy
 from nncore.features.categories import Categories
 from nncore.features.columns import ColumnSpec
+from nncore.features.drift_counts import DriftCounts
 from nncore.features.vocabulary import looked_up, positions
 from nncore.model import Model
 from nncore.network.block import Block
@@ -100,10 +101,14 @@ def with_effects(
     bundles: Any,
     rows: int,
     engine: Engine,
-) -> tuple[Model, Known]:
-    """The model with one more feature, and one more unit in each hidden layer for each output unit."""
+) -> tuple[Model, Known, DriftCounts]:
+    """The model with one more feature, and one more unit in each hidden layer for each output unit.
+
+    The drift counts are those of that feature alone.
+    """
     read = partial(_residuals, model, entity, time, reader, TUNING_ROWS / rows, engine.spill())
-    held = [handle for handle, _ in engine.hold(read, bundles, lambda *_: None)[0]]
+    pieces, counts = engine.hold(read, bundles, lambda *_: None)
+    held = [handle for handle, _ in pieces]
     known = engine.total_then(_tuning_rows, held, partial(_tuned, model, len(entity.values), bool(time)))
     effects = np.zeros((len(entity.values), model.target.units))
     for _ in range(NEWTON_STEPS if known.has_effects else 0):
@@ -113,7 +118,7 @@ def with_effects(
     wider = Network.of([first, *network.thetas[1:]], network.activation, network.output)
     both = summed_networks([wider, _carrying(np.pad(effects, ((inputs - len(effects), 0), (0, 0))), wider)])
     encoder = replace(model.encoder, features=(*model.encoder.features, entity))
-    return replace(model, network=both, encoder=encoder, entity=entity.spec.name), known
+    return replace(model, network=both, encoder=encoder, entity=entity.spec.name), known, counts
 
 
 def _residuals(
@@ -124,9 +129,9 @@ def _residuals(
     share: float,
     spill: SpillStore,
     pieces: Bundle,
-) -> tuple[list[Any], int]:
+) -> tuple[list[Any], DriftCounts]:
     """For each batch, all its rows under the whole network; and a sample of them under the members that left them out."""
-    held, vocabulary = [], strings(entity.values)
+    held, vocabulary, counts = [], strings(entity.values), DriftCounts()
     for batch, _ in reader.read(pieces):
         column, (block, _) = batch.columns[entity.spec], encoded(model.encoder, model.target, batch)
         assert block.labels is not None
@@ -142,7 +147,8 @@ def _residuals(
         some = np.flatnonzero((folds >= 0) & (codes * GOLDEN_RATIO % 1 < share))
         sample = replace(whole[some], z=model.out_of_fold(block[some], folds[some]))
         held.append([spill.put(part, part.nbytes) for part in (whole, sample)])
-    return held, 0
+        counts += replace(model.encoder, features=(entity,)).encode(batch.columns)[1]
+    return held, counts
 
 
 def _tuning_rows(held: list[Any]) -> list[Residuals]:

@@ -256,10 +256,11 @@ def _with_entities(
     table, metrics, known = data.table, judged["metrics"], None
     if data.plan.entity:
         time, rows = table.roles.time or table.roles.entity_date, table.seen.profile.rows
-        own, known = effects.with_effects(
+        own, known, counts = effects.with_effects(
             model, data.plan.entity, time, table.reader, this.source.bundles, rows, this.engine
         )
-        model = own if known.has_effects or (this.settings.hidden and data.plan.members == 1) else model
+        if known.has_effects or (this.settings.hidden and data.plan.members == 1):
+            model = _with_reference(own, counts, table)
     figures = known.metrics(model, metrics) if known else None
     entities = {
         "group": [spec.name for spec in data.split.group],
@@ -271,6 +272,17 @@ def _with_entities(
     if figures and not (table.roles.panel or data.backtest):
         judged = {"metrics": figures, "metrics_on": "known entities'"}
     return model, judged | {"entities": entities}
+
+
+def _with_reference(model: Model, of_entity: DriftCounts, table: Ingested) -> Model:
+    """How sure the predictions are depends on how many entities are known, so their spread shows no drift.
+
+    Values that merely recur are watched like any category's. In a panel, new entities are no drift.
+    """
+    assert model.reference
+    alone = replace(model.encoder, features=model.encoder.features[-1:])
+    watched = {} if table.roles.panel else for_new_rows(of_entity, alone, table.seen.profile).columns
+    return replace(model, reference=DriftCounts(model.reference.rows, model.reference.columns | watched))
 
 
 def _newest(table: Ingested) -> tuple[ColumnSpec, float] | None:

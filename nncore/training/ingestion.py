@@ -100,7 +100,9 @@ def ingested(source: Source, settings: Train, earlier: Split | None, engine: Eng
     if not set((roles := roles.revised(patterns)).specs) <= set(table.reader.specs):
         table.held.clear()
         table = _profiled(source, roles, settings, engine, run)
-    roles = roles.without_useless(table.seen.profile).with_entities(patterns.entities, table.seen.profile)
+    roles = roles.without_useless(table.seen.profile).with_entities(
+        patterns.entities, table.seen.profile, settings
+    )
     for name, (role, note) in roles.given.items():
         if role in ("identifier", "unusable"):
             run.warn(

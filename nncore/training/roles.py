@@ -14,6 +14,7 @@ from nncore.features.columns import ColumnSpec, Kind
 from nncore.features.encoder import Encoder
 from nncore.features.profile import Profile
 from nncore.features.split import Split
+from nncore.network.targets import output_units
 from nncore.sources import Found, Names
 from nncore.spec import Train
 from nncore.training.patterns import Entities, Patterns
@@ -61,7 +62,7 @@ class Roles:
         features = tuple(s._replace(kind=changed[s]) if s in changed else s for s in kept)
         return replace(self, features=features, given=self.given | patterns.roles) if features else self
 
-    def with_entities(self, entities: Entities, profile: Profile) -> Self:
+    def with_entities(self, entities: Entities, profile: Profile, settings: Train) -> Self:
         """Without the columns that tell entities apart, from which the members could only learn those by heart."""
         by_name = {spec.name: spec for spec in reversed(self.specs)}
         if not (group := self.group or tuple(by_name[name] for name in entities.group if name in by_name)):
@@ -72,13 +73,19 @@ class Roles:
         classes = len(profile.columns[self.label].values)
         if not features or (entity and classes > ENTITY_CLASSES):
             return self
+        panel, date = entities.panel or not set(entities.group) <= self.detected, by_name.get(entities.date)
+        # A single network of a given size must spare a unit for each output unit's effects.
+        units = classes if self.label.kind == "labels" else output_units(classes)
+        if entity and settings.members <= 1 and any(n <= units for hidden in settings.hidden for n in hidden):
+            if not panel:
+                return self
+            entity = None
         given = {
             spec.name: ("ignore", "it would only tell the entities apart")
             for spec in self.features
             if spec.name in telling
         }
         given |= {entity.name: ("entity", "each known value has an effect of its own")} if entity else {}
-        panel, date = entities.panel or not set(entities.group) <= self.detected, by_name.get(entities.date)
         return replace(
             self,
             features=features,

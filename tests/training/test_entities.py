@@ -1,5 +1,7 @@
 """Rows of one entity stay together: a new entity gets a sound prediction, and a known one keeps its effect."""
 
+from functools import cache
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,7 +10,7 @@ from sklearn.metrics import log_loss
 from business import loss, regulars, snapshots, taken, without
 from nncore import NetworkClassifier
 from nncore.errors import UserError
-from samples import fitted, scored
+from samples import fitted, score_job, scored, train_job, write
 
 QUICK = {"members": 2}
 
@@ -17,6 +19,7 @@ def roles(record):
     return {column["name"]: column["role"] for column in record["columns"]}
 
 
+@cache
 def by_age(task="binary"):
     """The log loss on new customers of a model that has only the column that matters, and one row for each."""
     rows = snapshots(0, months=1, task=task)
@@ -137,6 +140,25 @@ def test_an_effect_comes_through_two_hidden_layers_as_a_constant_in_the_log_odds
 def test_a_given_network_keeps_its_size_with_entities():
     result = fitted(regulars(0), hidden="6,5", steps=3)
     assert result.model.entity == "shop" and result.model.network.sizes[1:] == (6, 5, 1)
+
+
+def test_a_network_too_narrow_for_effects_learns_regulars_as_a_category_and_no_customer_by_heart():
+    result = fitted(regulars(0, classes=3), hidden=3)
+    assert roles(result.record)["shop"] == "category" and loss(result.model, regulars(1, classes=3)) < 0.9
+    result = fitted(snapshots(0), hidden=1)
+    assert roles(result.record)["customer"] == "ignore" and loss(result.model, newcomers()) < by_age() + 0.1
+
+
+@pytest.mark.parametrize("generator", [regulars, snapshots])
+def test_effects_are_no_drift_and_new_entities_are_drift_only_among_regulars(tmp_path, generator):
+    def drifted(rows, name):
+        found = score_job(tmp_path, write(tmp_path / f"{name}.parquet", rows), name)[0]["drift"]
+        return {each["column"] for each in found} & {"shop", "customer", "prediction"}
+
+    rows, column = generator(0), "shop" if generator is regulars else "customer"
+    train_job(tmp_path, write(tmp_path / "rows.parquet", rows), **QUICK)
+    assert not drifted(rows, "known")
+    assert drifted(rows | {column: np.char.add(rows[column], "b")}, "new") == {column} - {"customer"}
 
 
 def test_the_label_cannot_be_the_group():
