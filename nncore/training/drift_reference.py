@@ -10,6 +10,7 @@ from nncore.features.drift_counts import BINS, Counts, DriftCounts
 from nncore.features.encoder import Encoder
 from nncore.features.profile import Profile
 from nncore.features.vocabulary import positions
+from nncore.model import Model
 
 
 def for_new_rows(drift_counts: DriftCounts, encoder: Encoder, profile: Profile) -> DriftCounts:
@@ -38,3 +39,14 @@ def for_new_rows(drift_counts: DriftCounts, encoder: Encoder, profile: Profile) 
                 )
                 columns[feature.spec.name] = Counts(bins, old.missing, unseen)
     return replace(drift_counts, columns=columns)
+
+
+def with_entity_reference(model: Model, of_entity: DriftCounts, profile: Profile, *, panel: bool) -> Model:
+    """How sure the predictions are depends on how many entities are known, so their spread shows no drift.
+
+    Values that merely recur are watched like any category's. In a panel, new entities are no drift.
+    """
+    assert model.reference
+    alone = replace(model.encoder, features=model.encoder.features[-1:])
+    watched = {} if panel else for_new_rows(of_entity, alone, profile).columns
+    return replace(model, reference=DriftCounts(model.reference.rows, model.reference.columns | watched))

@@ -27,6 +27,7 @@ from nncore.network.ensemble import summed_networks
 from nncore.network.propagation import logits
 from nncore.network.theta import Array, Network
 from nncore.training.calibrate import estimate
+from nncore.training.warm import with_absent_entities
 
 #: The precisions of the Gaussian prior on an effect that are tried. The last leaves no effect at all.
 PRECISIONS = (0.25, 0.5, 1, 2, 4, 8, 16, 64, np.inf)
@@ -101,6 +102,7 @@ def with_effects(
     bundles: Any,
     rows: int,
     engine: Engine,
+    parent: Model | None,
 ) -> tuple[Model, Known, DriftCounts]:
     """The model with one more feature, and one more unit in each hidden layer for each output unit.
 
@@ -113,6 +115,8 @@ def with_effects(
     effects = np.zeros((len(entity.values), model.target.units))
     for _ in range(NEWTON_STEPS if known.has_effects else 0):
         effects = _stepped(effects, engine.total(partial(_all_sums, model, effects), held), known.precision)
+    if parent and parent.entity.casefold() == entity.spec.name.casefold():
+        entity, effects = with_absent_entities(entity, effects, model.target, parent)
     network, inputs = model.network, model.network.sizes[0] + entity.sparse_width
     first = np.pad(network.thetas[0], ((0, 0), (0, entity.sparse_width)))
     wider = Network.of([first, *network.thetas[1:]], network.activation, network.output)

@@ -27,7 +27,7 @@ from nncore.training import calibrate, effects
 from nncore.training.calibrate import OutOfFold
 from nncore.training.defaults import optimizer_name
 from nncore.training.design import Design, design, design_within_budget
-from nncore.training.drift_reference import for_new_rows
+from nncore.training.drift_reference import for_new_rows, with_entity_reference
 from nncore.training.folds import (
     Backtest,
     Sets,
@@ -257,10 +257,10 @@ def _with_entities(
     if data.plan.entity:
         time, rows = table.roles.time or table.roles.entity_date, table.seen.profile.rows
         own, known, counts = effects.with_effects(
-            model, data.plan.entity, time, table.reader, this.source.bundles, rows, this.engine
+            model, data.plan.entity, time, table.reader, this.source.bundles, rows, this.engine, this.parent
         )
         if known.has_effects or (this.settings.hidden and data.plan.members == 1):
-            model = _with_reference(own, counts, table)
+            model = with_entity_reference(own, counts, table.seen.profile, panel=table.roles.panel)
     figures = known.metrics(model, metrics) if known else None
     entities = {
         "group": [spec.name for spec in data.split.group],
@@ -272,17 +272,6 @@ def _with_entities(
     if figures and not (table.roles.panel or data.backtest):
         judged = {"metrics": figures, "metrics_on": "known entities'"}
     return model, judged | {"entities": entities}
-
-
-def _with_reference(model: Model, of_entity: DriftCounts, table: Ingested) -> Model:
-    """How sure the predictions are depends on how many entities are known, so their spread shows no drift.
-
-    Values that merely recur are watched like any category's. In a panel, new entities are no drift.
-    """
-    assert model.reference
-    alone = replace(model.encoder, features=model.encoder.features[-1:])
-    watched = {} if table.roles.panel else for_new_rows(of_entity, alone, table.seen.profile).columns
-    return replace(model, reference=DriftCounts(model.reference.rows, model.reference.columns | watched))
 
 
 def _newest(table: Ingested) -> tuple[ColumnSpec, float] | None:

@@ -85,7 +85,11 @@ class Roles:
             for spec in self.features
             if spec.name in telling
         }
-        given |= {entity.name: ("entity", "each known value has an effect of its own")} if entity else {}
+        given |= (
+            {entity.name: ("entity", "each known value gets an effect of its own, if that helps")}
+            if entity
+            else {}
+        )
         return replace(
             self,
             features=features,

@@ -6,11 +6,14 @@ import numpy as np
 
 from nncore.errors import UserError
 from nncore.features.buffers import strings
+from nncore.features.categories import MOST_KEPT, Categories
 from nncore.features.encoder import Encoder
 from nncore.features.target import Target
 from nncore.features.vocabulary import positions
 from nncore.model import Model
-from nncore.network.theta import Network
+from nncore.network.block import Block
+from nncore.network.propagation import logits
+from nncore.network.theta import Array, Network
 
 #: The bias of a new class's unit, at which it takes almost nothing from the others.
 NEWCOMER = -5.0
@@ -59,6 +62,32 @@ def _grown(
     for view, w in zip(network.transposed, weights, strict=True):
         view[:] = w
     return network
+
+
+def with_absent_entities(
+    entity: Categories, effects: Array, target: Target, old: Model
+) -> tuple[Categories, Array]:
+    """Entities that the new rows lack keep their effects, unless the classes have changed."""
+    before = old.encoder.features[-1]
+    assert isinstance(before, Categories)
+    if target.names != old.target.names:
+        return entity, effects
+    absent = np.flatnonzero(positions(strings(before.values), strings(entity.values)) < 0)
+    absent = absent[: MOST_KEPT - len(entity.values)]
+    values = [*entity.values, *(before.values[place] for place in absent)]
+    return replace(entity, values=values), np.vstack([effects, _effects(old, len(before.values))[absent]])
+
+
+def _effects(model: Model, entities: int) -> Array:
+    """What each entity adds to z⁽ᴸ⁾. The entities are the last inputs, and each layer's last units carry them."""
+    (first, *later), units = (
+        (theta[-model.target.units :] for theta in model.network.thetas),
+        model.target.units,
+    )
+    thetas = [np.c_[first[:, 0], np.eye(units)], *(np.c_[theta[:, 0], theta[:, -units:]] for theta in later)]
+    carriers = Network.of([theta.astype(np.float64) for theta in thetas], model.network.activation)
+    z = logits(carriers, Block(np.vstack([np.zeros(units), first[:, -entities:].T])))
+    return np.asarray(z[1:] - z[0])
 
 
 def _with_absent_classes(target: Target, old: Target) -> Target:

@@ -121,6 +121,17 @@ def test_a_warm_start_from_a_model_with_entity_effects(settings):
     assert loss(second, test) < loss(first, test) + 0.02
 
 
+@pytest.mark.parametrize(("hidden", "members", "classes"), [("6,4", 2, 2), (8, 1, 3), (0, 1, 2)])
+def test_a_warm_start_keeps_the_effects_of_entities_that_the_new_rows_lack(hidden, members, classes):
+    settings, rows = {"hidden": hidden, "members": members, "steps": 3}, regulars(1, classes=classes)
+    first = fitted(regulars(0, classes=classes), **settings).model
+    gone = np.isin(rows["shop"], [f"shop{k}" for k in range(40)])
+    second = fitted(taken(rows, np.flatnonzero(~gone)), parent=first, **settings).model
+    test = taken(rows, np.flatnonzero(gone))
+    assert loss(second, test) == pytest.approx(loss(first, test), abs=0.03)
+    assert loss(second, test) < loss(second, test | {"shop": np.char.add(test["shop"], "b")}) - 0.08
+
+
 def test_a_warm_start_from_a_version_in_format_1(tmp_path):
     home = shutil.copytree(Path(__file__).parents[1] / "store/format_1", tmp_path / "copy")
     record = train_job(home, str(home / "rows.parquet"), id="id", text="note", warm_start="champion")
