@@ -27,6 +27,7 @@ from nncore.spec import Train
 from nncore.training.examples import Examples
 from nncore.training.ingestion import Ingested
 from nncore.training.problem import Fold
+from nncore.training.roles import CROWD
 from nncore.training.shuffle import Layout, Selected, shuffled
 
 #: With fewer distinct rows, a single network needs each of them, and a share of them could judge nothing.
@@ -90,15 +91,17 @@ def choose_split(data: Ingested, settings: Train, members: int, engine: Engine, 
         )
         return Split(key)
     single = min(max(SINGLE_SHARE, LEAST_HELD / profile.rows), MOST_HELD / profile.rows, 1 / FOLDS)
-    crowded = () if roles.id else data.sampled(partial(_crowded, key), engine)
+    crowded = () if roles.id else data.sampled(partial(_crowded, key, CROWDED_SHARE), engine)
+    if roles.group and not settings.group:
+        crowded += data.sampled(partial(_crowded, roles.group, CROWD), engine)
     return Split(
         key, roles.group, members, single if members == 1 else 1 / max(FOLDS, members), crowded=crowded
     )
 
 
-def _crowded(key: tuple[ColumnSpec, ...], sample: Batch) -> tuple[float, ...]:
+def _crowded(key: tuple[ColumnSpec, ...], share: float, sample: Batch) -> tuple[float, ...]:
     places, copies = np.unique(Split(key).places(sample.columns, sample.rows), return_counts=True)
-    return tuple(places[copies >= max(CROWDED_ROWS, CROWDED_SHARE * sample.rows)].tolist())
+    return tuple(places[copies >= max(CROWDED_ROWS, share * sample.rows)].tolist())
 
 
 def _distinct(key: tuple[ColumnSpec, ...], enough: int, batches: list[Any]) -> set[int]:

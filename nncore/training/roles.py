@@ -23,6 +23,8 @@ from nncore.training.patterns import Entities, Patterns
 IDENTIFIER_ROWS = 20
 #: An entity's effects take a hidden unit for each class. With more classes, its column stays an ordinary category.
 ENTITY_CLASSES = 64
+#: A value with this share of the rows, such as "guest", is no entity. Values that merely recur then stay a category.
+CROWD = 0.05
 
 
 @dataclass(frozen=True)
@@ -76,10 +78,10 @@ class Roles:
         panel, date = entities.panel or not set(entities.group) <= self.detected, by_name.get(entities.date)
         # A single network of a given size must spare a unit for each output unit's effects.
         units = classes if self.label.kind == "labels" else output_units(classes)
-        if entity and settings.members <= 1 and any(n <= units for hidden in settings.hidden for n in hidden):
-            if not panel:
-                return self
-            entity = None
+        narrow = settings.members <= 1 and any(n <= units for hidden in settings.hidden for n in hidden)
+        if entity and not panel and (narrow or profile.columns[entity].weights.max() > CROWD * profile.m):
+            return replace(self, group=())
+        entity = None if narrow else entity
         given = {
             spec.name: ("ignore", "it would only tell the entities apart")
             for spec in self.features

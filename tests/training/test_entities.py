@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from sklearn.metrics import log_loss
 
-from business import loss, regulars, snapshots, taken, without
+from business import drawn, loss, regulars, snapshots, taken, without
 from nncore import NetworkClassifier
 from nncore.errors import UserError
 from samples import fitted, score_job, scored, train_job, write
@@ -159,6 +159,21 @@ def test_effects_are_no_drift_and_new_entities_are_drift_only_among_regulars(tmp
     train_job(tmp_path, write(tmp_path / "rows.parquet", rows), **QUICK)
     assert not drifted(rows, "known")
     assert drifted(rows | {column: np.char.add(rows[column], "b")}, "new") == {column} - {"customer"}
+
+
+def test_a_value_that_stands_for_all_guests_is_no_entity():
+    def with_guests(rows, column, seed):
+        guest = np.random.default_rng(seed).random(len(rows["y"])) < 0.3
+        y = np.where(guest, drawn(np.full(len(guest), 2.5), np.random.default_rng(seed + 5)), rows["y"])
+        return rows | {column: np.where(guest, "guest", rows[column]), "y": y}
+
+    train, test = (with_guests(regulars(seed), "shop", seed + 10) for seed in (0, 1))
+    result = fitted(train, **QUICK)
+    assert roles(result.record)["shop"] == "category"
+    assert loss(result.model, test) < loss(fitted(train, hidden=0, validation=False).model, test) + 0.03
+    result = fitted(with_guests(snapshots(0), "customer", 10), members=8, hidden=8, steps=1)
+    assert result.record["entities"]["group"] == ["customer"]
+    assert max(fold.validation.rows for fold in result.rows.folds) < 800
 
 
 def test_the_label_cannot_be_the_group():
