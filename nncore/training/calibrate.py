@@ -23,6 +23,9 @@ R = TypeVar("R")
 EVIDENT = 2.0
 #: The slopes among which calibration chooses, from 0.35 to 2.8; and the factors on the shift that undoes class weights.
 SLOPES, TILTS = 2 ** (np.arange(-12, 13) / 8), (0, 0.25, 0.5, 0.75, 1, 1.25)
+#: The standard deviation of a Gaussian prior on the log of the slope. Without it, a few rows that happen to be
+#: all right would make the model far too sure.
+SLOPE_SPREAD = 0.4
 #: The gain from averaging is extrapolated from pairs of members. Its standard error is taken as this share of it.
 GAIN_ERROR = 0.3
 #: However much two members disagree, their average is not taken to save more than this share of their loss.
@@ -143,8 +146,9 @@ def calibrated(held: OutOfFold, decision: Decision, target: Target) -> Decision:
     """Temperature scaling, for the ensemble and not for its members, whose average is less sure than they are."""
     tilts = TILTS if any(decision.shift) else (1,)
     options = [decision, *(_tempered(decision, slope, tilt) for slope, tilt in product(SLOPES, tilts))]
-    losses = np.subtract(*held.losses(options))
-    chosen = options[int(losses.argmin())] if (losses[0] - losses.min()) * held.rows > EVIDENT else decision
+    prior = np.log([option.slope for option in options]) ** 2 / (2 * SLOPE_SPREAD**2)
+    losses = np.subtract(*held.losses(options)) * held.rows + prior
+    chosen = options[int(losses.argmin())] if losses[0] - losses.min() > EVIDENT else decision
     return _levelled(held, chosen, np.array(target.prior)) if any(decision.shift) else chosen
 
 

@@ -57,6 +57,8 @@ class Fitting:
     parent: Model | None = None
     #: How the champion's rows were split.
     earlier: Split | None = None
+    #: The champion's positive class, if no setting chose it. It stays so when the rarer class becomes the commoner.
+    positive: str = ""
     checkpoint: Checkpoint | None = None
     started: float = field(default_factory=time.monotonic)
 
@@ -113,6 +115,8 @@ def encode(this: Fitting, table: Ingested) -> Encoded:
         plan = design(table, settings, members=split.members) if plan.members != split.members else plan
         # With no rows to choose by, the default shapes cannot race.
         plan = plan if settings.hidden else replace(plan, shapes=plan.shapes[:1])
+    if not settings.positive and this.positive in plan.target.names:
+        plan = replace(plan, target=plan.target.with_positive(this.positive))
     plan.reserve(engine)
     backtest, known = (
         choose_backtest(table, split, run),
