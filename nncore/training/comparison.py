@@ -1,9 +1,9 @@
 """A challenger and the champion on the same rows: each row is predicted by members that did not learn from it."""
 
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection
+from dataclasses import dataclass, fields, replace
 from functools import partial
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
@@ -15,8 +15,11 @@ from nncore.evaluation.metrics import Outcomes
 from nncore.evaluation.uncertainty import BatchMeans
 from nncore.features.buffers import strings, to_numpy
 from nncore.features.columns import ColumnSpec
+from nncore.features.drift_counts import DriftCounts
+from nncore.features.known_rows import Sightings
 from nncore.features.vocabulary import positions
 from nncore.model import Model
+from nncore.network.block import Block
 from nncore.network.propagation import logits, output_rows
 from nncore.network.theta import Array
 from nncore.sources import Batch, Names
@@ -27,22 +30,37 @@ LEAST_PROBABILITY = 1e-4
 
 
 @dataclass(frozen=True, eq=False)
-class Comparison:
-    """Sums over rows, by name. A name is absent if no row added to it.
+class Paired:
+    """On some rows: the challenger's log loss less the champion's, and the champion's."""
 
-    gap        the challenger's log loss less the champion's, on the rows that neither learnt from
-    champion   the champion's log loss on those rows; `outcomes` has its other metrics
-    wide_gap, wide_champion   the same on all the rows that the challenger left out, known to the champion or not
-    own        the champion's log loss on all the rows that it left out
-    drift      the drift counts of the champion's features
-    sightings  the champion's known rows
-    """
-
-    sums: dict[str, Any] = field(default_factory=dict)
+    gap: BatchMeans
+    champion: BatchMeans
 
     def __add__(self, other: Self) -> Self:
-        both = {name: value + other.sums[name] for name, value in self.sums.items() if name in other.sums}
-        return type(self)(self.sums | other.sums | both)
+        return type(self)(self.gap + other.gap, self.champion + other.champion)
+
+
+@dataclass(frozen=True, eq=False)
+class Comparison:
+    """Sums over rows, which must be added in the order of the files. A sum is None until a row adds to it."""
+
+    #: Member against member, on the rows that both left out; and the champion's other metrics there.
+    held_out: Paired | None = None
+    outcomes: Outcomes | None = None
+    #: Member against the whole champion, on all the rows that the challenger left out, which flatters the champion.
+    flattered: Paired | None = None
+    #: The same on those that come after the champion's last known row, and so are new to it.
+    appended: Paired | None = None
+    has_known_row: bool = False
+    #: The champion's log loss on all the rows that it left out, to hold against its record.
+    own: BatchMeans | None = None
+    drift: DriftCounts | None = None
+    sightings: Sightings | None = None
+
+    def __add__(self, later: Self) -> Self:
+        earlier = replace(self, appended=None) if later.has_known_row else self
+        pairs = {f.name: (getattr(earlier, f.name), getattr(later, f.name)) for f in fields(self)}
+        return type(self)(**{name: a + b if a and b else a or b for name, (a, b) in pairs.items()})
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,8 +86,8 @@ def compare(
     engine: Engine,
     hidden: Collection[str],
     newest: tuple[ColumnSpec, float] | None,
-) -> dict[str, Any]:
-    """The sums of a `Comparison`, over the classes that both know. It takes one pass over the source."""
+) -> Comparison:
+    """Compare over the classes that both know, in one pass over the source."""
     classes, multilabel = (
         positions(strings(challenger.target.names), strings(champion.target.names)),
         challenger.target.multilabel,
@@ -77,9 +95,8 @@ def compare(
     if multilabel != champion.target.multilabel or np.count_nonzero(classes >= 0) < 2 - multilabel:
         raise UserError("It predicts other classes.")
     known, match = champion.known_rows, Names(list(source.survey.columns)).match
-    if not all(
-        match(spec.name) for spec in champion.split.specs
-    ):  # The rows that it left out cannot be told.
+    if not all(match(spec.name) for spec in champion.split.specs):
+        # Without the columns that placed its rows, those that it left out cannot be told.
         champion = replace(champion, split=replace(champion.split, key=(), group=(), time=None, share=0.0))
     specs = [
         *champion.specs,
@@ -90,7 +107,7 @@ def compare(
     extra = tuple(spec if match(spec.name) else spec._replace(optional=True) for spec in specs)
     reader = replace(reader, extra=(*reader.extra, *extra), lenient=True)
     terms = Terms(challenger, champion, reader, classes, hidden, newest)
-    return engine.total(partial(_of_pieces, terms, dict(zip(specs, extra, strict=True))), source.bundles).sums
+    return engine.total(partial(_of_pieces, terms, dict(zip(specs, extra, strict=True))), source.bundles)
 
 
 def _of_pieces(terms: Terms, read_as: dict[ColumnSpec, ColumnSpec], pieces: Bundle) -> Comparison:
@@ -99,74 +116,71 @@ def _of_pieces(terms: Terms, read_as: dict[ColumnSpec, ColumnSpec], pieces: Bund
         batch = replace(
             batch, columns=batch.columns | {spec: batch.columns[own] for spec, own in read_as.items()}
         )
-        for sums in _of_batch(terms, batch) if batch.rows else ():
-            total += Comparison(sums)
+        total += _of_batch(terms, batch) if batch.rows else Comparison()
     return total
 
 
-def _of_batch(terms: Terms, batch: Batch) -> Iterator[dict[str, Any]]:
-    challenger, champion = terms.challenger, terms.champion
-    labels = challenger.target.codes(batch.columns[terms.reader.label], batch.url)
+def _of_batch(terms: Terms, batch: Batch) -> Comparison:
+    challenger, champion, columns = terms.challenger, terms.champion, batch.columns
+    labels = challenger.target.codes(columns[terms.reader.label], batch.url)
     theirs = np.zeros(batch.rows, int) if challenger.target.multilabel else terms.classes[labels]
-    if champion.known_rows:
-        yield {"sightings": champion.known_rows.sought(batch.columns, theirs)}
-    places = challenger.split.places(batch.columns, batch.rows)
-    new, old = challenger.split.folds(batch.columns, places), np.full(batch.rows, -1)
+    sightings, last = champion.known_rows.sought(columns, theirs) if champion.known_rows else (None, -1)
+    total = Comparison(sightings=sightings, has_known_row=last >= 0)
+    # For each row, the member of the challenger and of the champion that left it out, or −1.
+    places = challenger.split.places(columns, batch.rows)
+    new, old = challenger.split.folds(columns, places), np.full(batch.rows, -1)
     if champion.split.share or champion.split.time:
         same = (champion.split.key, champion.split.group) == (challenger.split.key, challenger.split.group)
-        old = champion.split.folds(
-            batch.columns, places if same else champion.split.places(batch.columns, batch.rows)
-        )
+        old = champion.split.folds(columns, places if same else champion.split.places(columns, batch.rows))
     if terms.newest:
-        new[~(to_numpy(batch.columns[terms.newest[0]], -np.inf) > terms.newest[1])] = -1
-    rows, step = (
-        np.flatnonzero(((new >= 0) | (old >= 0)) & (theirs >= 0)),
-        min(map(output_rows, (challenger.network, champion.network))),
-    )
+        time, cutoff = terms.newest
+        new[to_numpy(columns[time], -np.inf) <= cutoff] = -1
+    rows = np.flatnonzero(((new >= 0) | (old >= 0)) & (theirs >= 0))
+    step = min(output_rows(challenger.network), output_rows(champion.network))
     for some in (rows[start : start + step] for start in range(0, len(rows), step)):
         part = batch.where(np.isin(np.arange(batch.rows), some))
-        yield from _of_rows(terms, part, labels[some], places[some], new[some], old[some])
+        total += _of_rows(terms, part, labels[some], places[some], new[some], old[some], some > last)
+    return total
 
 
 def _of_rows(
-    terms: Terms, batch: Batch, labels: Array, places: Array, new: Array, old: Array
-) -> Iterator[dict[str, Any]]:
+    terms: Terms, batch: Batch, labels: Array, places: Array, new: Array, old: Array, appended: Array
+) -> Comparison:
     challenger, champion, shared = terms.challenger, terms.champion, np.flatnonzero(terms.classes >= 0)
 
-    def encoded(model: Model, hidden: Collection[str]) -> Any:
+    def encoded(model: Model, hidden: Collection[str]) -> tuple[Block, DriftCounts]:
         # An entity's effect was fitted on all its rows, so neither model may use it here.
-        blank = {
-            s: convert(pa.nulls(batch.rows), s).array
-            for s in model.specs
-            if s.name in (*hidden, model.entity)
-        }
-        return model.encoder.encode(batch.columns | blank)
+        unseen = [spec for spec in model.specs if spec.name in (*hidden, model.entity)]
+        return model.encoder.encode(
+            batch.columns | {s: convert(pa.nulls(batch.rows), s).array for s in unseen}
+        )
 
     def mean(values: Array, rows: Array) -> BatchMeans:
-        return BatchMeans.of_places(
-            values[rows], None if batch.weights is None else batch.weights[rows], places[rows]
-        )
+        weights = None if batch.weights is None else batch.weights[rows]
+        return BatchMeans.of_places(values[rows], weights, places[rows])
+
+    def paired(losses: Array, rows: Array) -> Paired:
+        return Paired(mean(ours - losses, rows), mean(losses, rows))
 
     if challenger.target.multilabel:
         y, theirs = labels[:, shared], np.zeros((batch.rows, len(champion.target.names)), np.uint8)
         theirs[:, terms.classes[shared]] = y
     else:
         y, theirs = np.searchsorted(shared, labels), terms.classes[labels]
-    block, drift_counts = encoded(champion, terms.hidden)
     ours = _losses(challenger, challenger.out_of_fold(encoded(challenger, ())[0], new), shared, y)
-    z, fair = champion.out_of_fold(block, old), (new >= 0) & (old >= 0)
-    held = _losses(champion, z, terms.classes[shared], y)
-    judged = block.labelled(theirs, batch.weights)[np.flatnonzero(fair)]
-    yield {
-        "drift": drift_counts,
-        "own": mean(held, old >= 0),
-        "gap": mean(ours - held, fair),
-        "champion": mean(held, fair),
-    }
-    yield {"outcomes": Outcomes.of_logits(champion.network, champion.decision, judged, z[fair])}
-    if champion.split.members == 1:
-        wide = _losses(champion, logits(champion.network, block), terms.classes[shared], y)
-        yield {"wide_gap": mean(ours - wide, new >= 0), "wide_champion": mean(wide, new >= 0)}
+    block, drift_counts = encoded(champion, terms.hidden)
+    z, both = champion.out_of_fold(block, old), (new >= 0) & (old >= 0)
+    member = _losses(champion, z, terms.classes[shared], y)
+    whole = _losses(champion, logits(champion.network, block), terms.classes[shared], y)
+    judged = block.labelled(theirs, batch.weights)[np.flatnonzero(both)]
+    return Comparison(
+        held_out=paired(member, both),
+        outcomes=Outcomes.of_logits(champion.network, champion.decision, judged, z[both]),
+        flattered=paired(whole, new >= 0),
+        appended=paired(whole, (new >= 0) & appended),
+        own=mean(member, old >= 0),
+        drift=drift_counts,
+    )
 
 
 def _losses(model: Model, z: Array, classes: Array, y: Array) -> Array:

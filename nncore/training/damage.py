@@ -1,6 +1,6 @@
 """Tonight's data, held against the champion's. A model of a damaged export can look good on that same export."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ from nncore.features.buffers import strings
 from nncore.features.known_rows import Sightings
 from nncore.features.vocabulary import positions
 from nncore.model import Model
+from nncore.sources import Names
 
 #: Fewer than this share of the champion's rows are far fewer.
 FEWEST_ROWS = 0.5
@@ -19,56 +20,93 @@ LOST_SHARE, EXPECTED_ROWS = 0.25, 15
 MISSING_RISE = 0.3
 #: Known rows have changed if this share of those that were found differ in one place, and they are at least so many.
 CHANGED_SHARE, CHANGED_ROWS = 0.02, 5
-#: A class has been thinned if its share, and the share of its known rows that are left, are this far below the others'.
-THINNED = 0.75
+#: A class has been thinned, or the others duplicated, if its odds have fallen to this share of what they were, and
+#: so have the copies of its known rows beside the others', by so many standard errors.
+THINNED, THINNED_ERRORS = 0.8, 3
+#: A number is on another scale if this share of the rows have moved.
+MOVED = 0.8
 
 
-def lost(champion: Model, before: dict[str, Any], challenger: Model, record: dict[str, Any]) -> Iterator[str]:
-    """What tonight's data lacks that the champion's had, from the two versions' records."""
-    if record["rows"] < FEWEST_ROWS * before.get("rows", 0):
-        yield f"it has {record['rows']:,} rows, against {before['rows']:,}"
+def lost_rows(champion: Model, before: int, challenger: Model, rows: int) -> Iterator[str]:
+    if rows < FEWEST_ROWS * before:
+        yield f"it has {rows:,} rows, against {before:,}"
     for name, then, now in _shares(champion, challenger):
-        if then * record["rows"] >= EXPECTED_ROWS and now < LOST_SHARE * then:
+        if then * rows >= EXPECTED_ROWS and now < LOST_SHARE * then:
             yield f"the class {name!r} has {now:.1%} of the rows, against {then:.1%}"
-    roles = {column["name"].strip().casefold(): column for column in record["columns"]}
+
+
+def lost_columns(champion: Model, challenger: Model, columns: list[dict[str, Any]]) -> Iterator[str]:
+    """The champion's features that are gone or dead among tonight's columns, unless the settings ignore them."""
+    by_name = {column["name"]: column for column in columns}
+    match = Names(list(by_name)).match
     for name in (spec.name for spec in champion.specs if not spec.optional):
-        column = roles.get(name.strip().casefold())
-        if column is None:
+        if not (column := by_name.get(match(name))):
             yield f"the column {name!r} is gone"
         elif column["role"] in ("constant", "unusable"):
             yield f"the column {name!r} is dead, as {column['note']}"
-        elif (now := _missing(challenger, column["name"])) - (
-            then := _missing(champion, name)
-        ) > MISSING_RISE:
-            yield f"the column {name!r} is missing in {now:.0%} of rows, against {then:.0%}"
+        else:
+            then, now = _missing(champion, name), _missing(challenger, column["name"])
+            if now - then > MISSING_RISE:
+                yield f"the column {name!r} is missing in {now:.0%} of rows, against {then:.0%}"
 
 
-def changed(champion: Model, challenger: Model, seen: Sightings, champion_is_worse: bool) -> Iterator[str]:
-    """What has become of the rows that the champion knew.
+def changed(
+    champion: Model, challenger: Model, seen: Sightings, rescaled: Collection[str], misfit: bool
+) -> list[str]:
+    """Where the known rows now say something else, in columns that the challenger uses.
 
-    Balances and labels are brought up to date every night, and that is no damage. So changed rows count only if
-    the champion also predicts tonight's rows worse than it did its own.
+    Balances and labels are brought up to date every night, and that is no damage. So a change counts only if the
+    champion no longer fits the rows, if columns have changed places, or if a column is on another scale.
     """
     assert champion.known_rows
-    known, found = champion.known_rows, int(seen.found.sum())
-    counts = (seen.differs & ~seen.intact[:, None]).sum(axis=0)
+    used, found = Names([spec.name for spec in challenger.specs]).match, seen.matches.any(axis=0).sum()
     # Without an id, a few new rows may resemble known ones by chance.
-    least = max(
-        CHANGED_ROWS, CHANGED_SHARE * found, 0 if champion.id else CHANGED_SHARE * len(seen.found) * 2
-    )
-    if champion_is_worse and counts.max() >= least:
-        what = (
-            "another label"
-            if not counts.argmax()
-            else f"another value in {known.specs[counts.argmax() - 1].name!r}"
-        )
-        yield f"{counts.max() / found:.0%} of the rows that the champion knew now have {what}"
+    least = max(CHANGED_ROWS, CHANGED_SHARE * (found if champion.id else 2 * len(seen.intact)))
+    label, *cells = seen.differs[~seen.intact].sum(axis=0).tolist()
+    counts = {
+        s.name: n
+        for s, n in zip(champion.known_rows.specs, cells, strict=True)
+        if n >= least and used(s.name)
+    }
+    names, knew = sorted(counts, key=lambda name: -counts[name]), "of the rows that the champion knew"
+    if len(names) > 1 and (swapped := (seen.swapped & ~seen.intact).sum()) >= max(
+        least, counts[names[1]] / 2
+    ):
+        return [f"{names[0]!r} and {names[1]!r} have changed places in {swapped / found:.0%} {knew}"]
+    causes = [f"{label / found:.0%} {knew} now have another label"] if misfit and label >= least else []
+    return causes + [
+        f"{counts[name] / found:.0%} {knew} now have another value in {name!r}"
+        for name in names
+        if misfit or name in rescaled
+    ]
+
+
+def rescaled(challenger: Model, drift: list[dict[str, Any]], time: str) -> dict[str, str]:
+    """The numbers whose values have nearly all moved, each with its cause. The time column is meant to move."""
+    numbers = {spec.name for spec in challenger.specs if spec.kind == "number"} - {time}
+    return {
+        each[
+            "column"
+        ]: f"{each['value']:.0%} of the values of {each['column']!r} have moved, as if its unit had changed"
+        for each in drift
+        if each["measure"] == "distribution" and each["column"] in numbers and each["value"] >= MOVED
+    }
+
+
+def thinned(champion: Model, challenger: Model, seen: Sightings) -> Iterator[str]:
+    """The classes whose known rows come back less often than the others'. A lost class is not named again."""
+    assert champion.known_rows
+    copies, classes = seen.matches.max(axis=0).clip(max=2), np.array(champion.known_rows.classes)
     for code, (name, then, now) in enumerate(_shares(champion, challenger)):
-        own = np.array(known.classes) == code
-        if min(own.sum(), (~own).sum()) >= 2 * EXPECTED_ROWS and LOST_SHARE * then <= now < THINNED * then:
-            left, others = seen.found[own].mean(), seen.found[~own].mean()
-            if left < THINNED * others and others > 0.5:
-                yield f"{left:.0%} of the known rows of the class {name!r} are left, against {others:.0%} of the others"
+        own, others = copies[classes == code], copies[classes != code]
+        is_rarer = now >= LOST_SHARE * then and now * (1 - then) < THINNED * then * (1 - now)
+        if is_rarer and min(len(own), len(others)) >= 2 * EXPECTED_ROWS:
+            error = np.sqrt(own.var() / len(own) + others.var() / len(others))
+            if own.mean() < min(THINNED * others.mean(), others.mean() - THINNED_ERRORS * error):
+                yield (
+                    f"for every 100 known rows of the class {name!r} there are now {100 * own.mean():.0f}, "
+                    f"against {100 * others.mean():.0f} of the other classes"
+                )
 
 
 def _shares(champion: Model, challenger: Model) -> list[tuple[str, float, float]]:

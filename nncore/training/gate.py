@@ -2,14 +2,13 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
 from nncore.errors import UserError
 from nncore.evaluation import drift
 from nncore.evaluation.labelled import Bundle, Reader
-from nncore.evaluation.uncertainty import BatchMeans
 from nncore.features.columns import ColumnSpec
 from nncore.model import Model
 from nncore.run import Run
@@ -17,7 +16,7 @@ from nncore.sources import Batch, Names
 from nncore.spec import Gate, Train
 from nncore.training import damage
 from nncore.training.calibrate import GAIN_ERROR
-from nncore.training.comparison import compare
+from nncore.training.comparison import Comparison, Paired, compare
 from nncore.training.fit import Fitted, Fitting, fit
 from nncore.training.leaks import leaks
 from nncore.training.sample import Sample, sample_of, sample_share
@@ -27,11 +26,13 @@ FEWEST_ROWS = 30
 #: The log likelihood by which a challenger must beat guessing. On labels that are only noise, any model gains g
 #: or more with a chance of at most e⁻ᵍ. It must also save this share of a guess's log loss.
 AHEAD, LEAST_SKILL = 4.0, 0.002
-#: A challenger must be shown to trail the champion by no more than this share of its log loss, or this little.
-MARGIN, LEAST_MARGIN = 0.01, 0.001
+#: A challenger must be shown to trail the champion by no more than this share of its log loss, which counts as at
+#: least so much.
+MARGIN, LEAST_LOSS = 0.02, 0.05
 #: The standard errors of a one-sided test at 5%.
 CONFIDENCE = 1.645
 WAITS = "It waits for `thetapipe models promote`."
+NEEDS_ID = "Known rows have changed, so the champion may have learnt the rows that judged it. Set `id` to prevent that."
 #: The settings that say how a network is trained, and not on what.
 METHOD = (
     "hidden", "lam", "members", "optimizer", "steps", "learning_rate", "activation", "output", "precision", "scaling",
@@ -54,69 +55,102 @@ class Champion:
 
 @dataclass(frozen=True)
 class Standing:
-    """The challenger's estimated log loss less the champion's, with its standard error, and the champion's."""
+    """On some rows: the challenger's log loss less the champion's, its standard error, and the champion's."""
 
     gap: float
     error: float
     champion: float
-    rows: int
+    rows: str
 
     @classmethod
-    def of(cls, gap: BatchMeans, champion: BatchMeans, new_gain: float, old_gain: float) -> "Standing":
-        """Single members were compared, so each side is credited with what its averaging gains."""
-        error = math.hypot(gap.error, GAIN_ERROR * (new_gain - old_gain))
-        return cls(gap.mean - new_gain + old_gain, error, champion.mean - old_gain, gap.rows)
+    def of(cls, losses: Paired | None, new_gain: float, old_gain: float, rows: str) -> "Standing | None":
+        """A side for which single members stood is credited with what its averaging gains."""
+        if not losses or losses.gap.rows < FEWEST_ROWS:
+            return None
+        gap, error = losses.gap.mean - new_gain + old_gain, GAIN_ERROR * (new_gain - old_gain)
+        champion = max(losses.champion.mean - old_gain, 0)
+        return cls(gap, math.hypot(losses.gap.error, error), champion, f"{losses.gap.rows:,} {rows}")
 
-    def margin(self, deficit: float) -> float:
-        return max(MARGIN * self.champion, LEAST_MARGIN) - deficit * self.champion
+    @property
+    def scale(self) -> float:
+        """The log loss of which margins and deficits are shares."""
+        return max(self.champion, LEAST_LOSS)
+
+    @property
+    def least(self) -> float:
+        """The lower confidence bound of the gap, as `most` is the upper."""
+        return self.gap - CONFIDENCE * self.error
+
+    @property
+    def most(self) -> float:
+        return self.gap + CONFIDENCE * self.error
+
+    @property
+    def is_better(self) -> bool:
+        return self.most < -1e-4  # Less would not show in the figures.
 
     def passes(self, deficit: float) -> bool:
-        return self.gap + CONFIDENCE * self.error <= max(self.margin(deficit), 0) + 1e-6
+        return self.most <= max(MARGIN - deficit, 0) * self.scale + 1e-6
+
+    def figures(self) -> str:
+        ours = max(self.champion + self.gap, 0)
+        return f"log loss is {ours:.4f}, against the champion's {self.champion:.4f}, on {self.rows}"
 
     def sentence(self, deficit: float) -> str:
-        figures = f"log loss is {self.champion + self.gap:.4f}, against the champion's {self.champion:.4f}"
-        figures += f", on {self.rows:,} rows"
-        if self.gap + CONFIDENCE * self.error < 0:
-            return f"It is better than the champion: {figures}."
+        if self.is_better:
+            return f"It is better than the champion: {self.figures()}."
         if self.passes(deficit):
-            return f"It is no worse than the champion, within {MARGIN:.0%}: {figures}."
-        if self.gap - CONFIDENCE * self.error > 0:
-            earlier = f" Earlier promotions have already given up {deficit:.1%}." * (deficit >= 0.001)
-            return f"It is worse than the champion: {figures}.{earlier}"
-        return f"The gate could not tell them apart, so the champion stays: {figures}, give or take {2 * self.error:.4f}."
+            return f"It is no worse than the champion, within {MARGIN * self.scale:.4f}: {self.figures()}."
+        earlier = f" Earlier promotions have already given up {deficit:.1%}." * (deficit >= 0.001)
+        if self.least > 0:
+            return f"It is worse than the champion: {self.figures()}.{earlier}"
+        doubt = f"and the difference may be off by {self.most - self.gap:.4f}"
+        return f"The gate could not tell them apart: {self.figures()}, {doubt}.{earlier}"
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What came of holding a challenger against the champion."""
+
+    passed: bool
+    sentence: str
+    #: The two log losses alone, for a challenger that passes here but fails another check.
+    figures: str
+    #: What the version's record keeps of it.
+    kept: dict[str, Any] = field(default_factory=dict)
 
 
 def judge(this: Fitting, fitted: Fitted, champion: Champion | None, floors: Gate) -> dict[str, Any]:
-    """The verdict, `passed` and `reason`; with a champion, also its metrics and the drift since its training."""
-    metrics = fitted.record["metrics"]
-    damaged = [*damage.lost(champion.model, champion.record, fitted.model, fitted.record)] if champion else []
+    """The verdict: `passed`, `reason` and `damage`; with a champion, also its metrics, the deficit and the drift."""
+    metrics, damaged = fitted.record["metrics"], _lost(this, fitted, champion) if champion else []
+    loss, guess = metrics["log_loss"], metrics["guess_log_loss"]
+    figures = f"log loss is {loss:.4f}, against {guess:.4f} for guessing the class prior"
+    faults, outcome = [*_below_floors(metrics, floors)], Outcome(True, f"Its {figures}.", "")
     if fitted.record["metrics_on"] == "training" or metrics["rows"] < FEWEST_ROWS:
-        return {
-            "passed": False,
-            "reason": f"{_damaged(damaged)}Too few rows were held out to judge it on. {WAITS}",
-        }
-    guess = metrics["guess_log_loss"]
-    figures = f"log loss is {metrics['log_loss']:.4f}, against {guess:.4f} for guessing the class prior"
-    faults, said, verdict = [*_below_floors(metrics, floors)], f"Its {figures}.", {}
-    if guess - metrics["log_loss"] < max(AHEAD / metrics["rows"], LEAST_SKILL * guess):
-        faults.append(f"It does not clearly beat a guess: {figures}.")
-    if champion:
+        rows = f"{metrics['rows']:,} {fitted.record['metrics_on']} rows"
+        outcome = Outcome(
+            False, f"Too few rows were held out to judge it. On {rows} its {figures}. {WAITS}", ""
+        )
+    else:
+        if guess - loss < max(AHEAD / metrics["rows"], LEAST_SKILL * guess):
+            faults.append(f"It does not clearly beat a guess: {figures}.")
         try:
-            verdict = _against(this, fitted, champion)
+            if champion:
+                outcome, changes = _against(this, fitted, champion)
+                damaged += changes
         except UserError as error:
-            faults.append(f"The champion cannot be scored on these rows. {error} {WAITS}")
-        else:
-            said, damaged = verdict.pop("reason"), damaged + verdict.pop("damage")
-            faults += [said] * (not verdict.pop("passed"))
-    reason = _damaged(damaged) + " ".join(faults) if damaged or faults else said
-    return verdict | {"passed": not (damaged or faults), "reason": reason.strip(), "damage": damaged}
-
-
-def _damaged(causes: list[str]) -> str:
-    remedy = "If that is meant, promote this version by hand. "
-    return (
-        f"The data looks damaged beside the champion's: {'; '.join(causes[:5])}. {remedy}" if causes else ""
-    )
+            outcome = Outcome(
+                False, f"The champion cannot be scored on these rows. {error} Its {figures}. {WAITS}", ""
+            )
+    if damaged:
+        causes, remedy = "; ".join(damaged[:5]), "If that is meant, promote this version by hand."
+        faults.insert(0, f"The data looks damaged beside the champion's: {causes}. {remedy}")
+    reason = " ".join([*faults, outcome.figures if faults and outcome.passed else outcome.sentence])
+    return outcome.kept | {
+        "passed": outcome.passed and not faults,
+        "reason": reason.strip(),
+        "damage": damaged,
+    }
 
 
 def _below_floors(metrics: dict[str, Any], floors: Gate) -> Iterator[str]:
@@ -129,7 +163,26 @@ def _below_floors(metrics: dict[str, Any], floors: Gate) -> Iterator[str]:
             yield f"Its {name} of {value:.4f} misses `{key}`, {getattr(floors, key):g}."
 
 
-def _against(this: Fitting, fitted: Fitted, champion: Champion) -> dict[str, Any]:
+def _has_same_task(this: Fitting, champion: Champion) -> bool:
+    """With another `label` or `weight`, the user has asked for other classes and other rows."""
+    before = champion.record.get("settings", {})
+    return all(
+        before.get(name, now) == now
+        for name, now in this.settings.model_dump(include={"label", "weight"}).items()
+    )
+
+
+def _lost(this: Fitting, fitted: Fitted, champion: Champion) -> list[str]:
+    """The damage that the two versions' records show."""
+    rows = damage.lost_rows(
+        champion.model, champion.record.get("rows", 0), fitted.model, fitted.record["rows"]
+    )
+    columns = damage.lost_columns(champion.model, fitted.model, fitted.record["columns"])
+    return [*rows, *columns] if _has_same_task(this, champion) else [*columns]
+
+
+def _against(this: Fitting, fitted: Fitted, champion: Champion) -> tuple[Outcome, list[str]]:
+    """Score both on tonight's rows. Returns the outcome, and the damage that the rows show."""
     challenger, model, hidden = fitted.model, champion.model, _unfair_columns(this, fitted, champion.model)
     compared = partial(
         compare,
@@ -139,52 +192,68 @@ def _against(this: Fitting, fitted: Fitted, champion: Champion) -> dict[str, Any
         engine=this.engine,
         newest=fitted.newest,
     )
-    sums = compared(model, hidden=hidden)
-    findings = drift.compare(model.reference, sums["drift"]) if model.reference and "drift" in sums else []
-    verdict: dict[str, Any] = {
-        "drift": [f["message"] for f in findings if f["column"] not in hidden],
-        "damage": [],
-    }
-    if "sightings" in sums:
-        own, before = sums.get("own"), champion.record["out_of_fold_log_loss"]
-        is_worse = bool(
-            own and own.rows and before and own.mean - model.ensemble.gain > (1 + MARGIN) * before + own.error
+    sums, damaged = compared(model, hidden=hidden), []
+    findings = drift.compare(model.reference, sums.drift) if model.reference and sums.drift else []
+    if _has_same_task(this, champion):
+        misfit = not hidden and _no_longer_fits(champion, challenger, sums)
+        rescaled = damage.rescaled(challenger, findings, this.settings.time)
+        if seen := sums.sightings:
+            damaged = [
+                *damage.changed(model, challenger, seen, rescaled, misfit),
+                *damage.thinned(model, challenger, seen),
+            ]
+        if misfit and not damaged:  # No known rows show it, as in format 1, which kept none.
+            damaged = [*rescaled.values()]
+    if not _has_seen_the_entities(challenger, champion):
+        terms = f" The champion was judged without {', '.join(map(repr, hidden))}." if hidden else ""
+        outcome = _outcome(challenger, model, sums, champion.deficit, terms)
+    elif retrained := _retrained(this, champion):
+        terms = " The champion's settings were trained again, with each entity's rows kept together."
+        outcome = _outcome(challenger, retrained, compared(retrained, hidden=()), champion.deficit, terms)
+    else:
+        new, old = (record["metrics"]["log_loss"] for record in (fitted.record, champion.record))
+        figures = f"Its log loss is {new:.4f}; the champion's {old:.4f} was measured on entities that it had learnt from."
+        outcome = Outcome(
+            True, f"It has the champion's settings, but keeps each entity's rows together. {figures}", figures
         )
-        verdict["damage"] = [*damage.changed(model, challenger, sums["sightings"], is_worse and not hidden)]
-    terms = f" The champion was judged without {', '.join(map(repr, hidden))}." if hidden else ""
-    if _has_seen_the_entities(challenger, champion):
-        if not (retrained := _retrained(this, champion)):
-            new, old = (record["metrics"]["log_loss"] for record in (fitted.record, champion.record))
-            reason = (
-                f"It has the champion's settings, but keeps each entity's rows together. Its log loss is {new:.4f}; "
-                f"the champion's {old:.4f} was measured on entities that it had learnt from."
-            )
-            return verdict | {"passed": True, "reason": reason}
-        model, terms = (
-            retrained,
-            " The champion's settings were trained again, with each entity's rows kept together.",
-        )
-        sums = compared(model, hidden=())
-    gains = challenger.ensemble.gain, model.ensemble.gain
-    # A single network left few rows out. On the others it is flattered, so a challenger that wins there has won.
-    kinds = [("gap", "champion"), ("wide_gap", "wide_champion")]
-    standings = [
-        Standing.of(sums[gap], sums[own], *gains)
-        for gap, own in kinds
-        if gap in sums and sums[gap].rows >= FEWEST_ROWS
-    ]
-    if not standings:
-        raise UserError("Too few of the rows that were held out are readable by it.")
-    deficit = champion.deficit
-    standing = next((each for each in standings if each.passes(deficit)), standings[0])
-    if sums["outcomes"].rows:
-        metrics = sums["outcomes"].metrics(model.network, 0.0, model.target.names)
-        verdict["champion_metrics"] = metrics | {"log_loss": metrics["log_loss"] - gains[1], "cost": None}
-    return verdict | {
-        "passed": standing.passes(deficit),
-        "reason": standing.sentence(deficit) + terms,
-        "deficit": max(0.0, deficit + standing.gap / max(standing.champion, LEAST_MARGIN / MARGIN)),
-    }
+    if not outcome.passed and sums.sightings and sums.sightings.have_moved:
+        outcome = replace(outcome, sentence=f"{outcome.sentence} {NEEDS_ID}")
+    messages = [finding["message"] for finding in findings if finding["column"] not in hidden]
+    return replace(outcome, kept=outcome.kept | {"drift": messages}), damaged
+
+
+def _no_longer_fits(champion: Champion, challenger: Model, sums: Comparison) -> bool:
+    """Whether the champion's log loss is clearly above its record; or has moved, and the challenger's is lower."""
+    record, gain = champion.record, champion.model.ensemble.gain
+    before = record.get("out_of_fold_log_loss") or (record.get("metrics") or {}).get("log_loss")
+    if before is None or not sums.own or sums.own.rows < FEWEST_ROWS:
+        return False
+    rise, margin = sums.own.mean - gain - before, MARGIN * max(before, LEAST_LOSS)
+    standing = Standing.of(sums.held_out, challenger.ensemble.gain, gain, "rows")
+    return bool(
+        rise > margin + 2 * sums.own.error or (abs(rise) > margin and standing and standing.is_better)
+    )
+
+
+def _outcome(challenger: Model, champion: Model, sums: Comparison, deficit: float, terms: str) -> Outcome:
+    new_gain, old_gain = challenger.ensemble.gain, champion.ensemble.gain
+    held_out = Standing.of(sums.held_out, new_gain, old_gain, "rows")
+    flattered = Standing.of(sums.flattered, new_gain, 0, "rows")
+    appended = Standing.of(sums.appended, new_gain, 0, "new rows")
+    if not (overall := held_out or flattered):
+        raise UserError("It can read too few of the rows that were held out.")
+    standing, lost = overall, overall.gap
+    if not overall.passes(deficit) and overall.least <= MARGIN * overall.scale:
+        # A champion may have left out few rows; and a change of concept shows only in the newest.
+        for other in (flattered, appended):
+            if other and other.passes(deficit):
+                standing, lost = other, other.most  # A second try wins back only what it proves.
+    kept: dict[str, Any] = {"deficit": max(0.0, deficit + lost / standing.scale)}
+    if sums.outcomes and sums.outcomes.rows:
+        metrics = sums.outcomes.metrics(champion.network, 0.0, champion.target.names)
+        kept["champion_metrics"] = metrics | {"log_loss": metrics["log_loss"] - old_gain, "cost": None}
+    figures = f"Its {standing.figures()}.{terms}"
+    return Outcome(standing.passes(deficit), standing.sentence(deficit) + terms, figures, kept)
 
 
 def _unfair_columns(this: Fitting, fitted: Fitted, champion: Model) -> list[str]:

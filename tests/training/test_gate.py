@@ -1,27 +1,230 @@
-"""The holdout and the promotion gate."""
+"""The promotion gate: evidence, damage, corrections and the steps around it."""
 
-from datetime import date, timedelta
+import re
+import shutil
+from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
 import pytest
 
-from nncore.features.split import HOLDOUT
 from nncore.run import Run
 from nncore.store.registry import Registry
-from samples import blobs, fitted, train_job, write
+from nncore.training.gate import MARGIN
+from samples import train_job, write
+
+ROWS, TESTS = 2000, Path(__file__).parents[1]
+#: One small shape and few steps keep each training short.
+QUICK = {"hidden": [[8]], "members": 8, "steps": 6}
+
+
+def orders(rows=ROWS, first=0, weights=(1.6, -1.1, 0.7, 0.3)):
+    rng = np.random.default_rng(first)
+    x = rng.normal(size=(6, rows)).round(4)
+    z = np.dot(weights, x[:4]) + rng.logistic(size=rows)
+    y = np.array(["paid", "late", "fraud"])[np.digitize(z, [0, 2])]
+    return {f"x{j}": x[j] for j in range(6)} | {"id": first + np.arange(rows), "y": y}
+
+
+def taken(columns, rows):
+    return {name: values[rows] for name, values in columns.items()}
+
+
+def grown(columns, new):
+    return {name: np.concatenate([columns[name], new[name]]) for name in columns}
+
+
+class Job:
+    """A registry, which is given one export after another."""
+
+    def __init__(self, folder, **settings):
+        self.folder, self.settings, self.registry = folder, QUICK | settings, Registry(str(folder / "model"))
+
+    def night(self, columns, **changes):
+        """The result, with the verdict's keys beside its own. Every verdict must hold two log losses."""
+        settings = self.settings | changes
+        columns = {name: v for name, v in columns.items() if name != "id" or name in settings.values()}
+        result = train_job(self.folder, write(self.folder / "rows.parquet", columns), **settings)
+        assert len(re.findall(r"\d\.\d{4}\b", result["gate"]["reason"])) >= 2
+        return result["gate"] | result
+
+
+@pytest.fixture(scope="module")
+def champions(tmp_path_factory):
+    jobs = {key: Job(tmp_path_factory.mktemp("champion"), id=key) for key in ("id", "")}
+    assert all(job.night(orders())["promoted"] for job in jobs.values())
+    return jobs
 
 
 @pytest.fixture
-def columns():
-    return blobs(6000, spread=2)
+def job(request, tmp_path, champions):
+    """A job whose champion learnt from `orders()`: with an id, unless the test asks for none."""
+    key = getattr(request, "param", "id")
+    shutil.copytree(champions[key].folder / "model", tmp_path / "model")
+    return Job(tmp_path, id=key)
+
+
+with_and_without_an_id = pytest.mark.parametrize("job", ["id", ""], indirect=True)
+T, DRAWS = orders(), np.random.default_rng(1).random(ROWS)
+LOSSES = {
+    "it has 600 rows, against 2,000": taken(T, slice(600)),
+    "the class 'fraud' has 0.0%": taken(T, T["y"] != "fraud"),
+    "'x0' is gone": {name: values for name, values in T.items() if name != "x0"},
+    "'x0' is dead, as it is empty": T | {"x0": np.full(ROWS, np.nan)},
+    "'x1' is dead, as every row": T | {"x1": np.zeros(ROWS)},
+    "'x1' is missing in": T | {"x1": np.where(DRAWS < 0.5, np.nan, T["x1"])},
+}
+CHANGES = {
+    "unit": ("another value in 'x3'", T | {"x3": T["x3"] * 100}),
+    "zeroed": ("another value in 'x0'", T | {"x0": np.where(DRAWS < 0.5, 0, T["x0"])}),
+    "swapped": ("have changed places", T | {"x2": T["x3"], "x3": T["x2"]}),
+    "flipped": ("another label", T | {"y": np.where(DRAWS < 0.15, "paid", T["y"])}),
+    "shifted": ("another label", T | {"y": np.r_[T["y"][:1500], T["y"][1499:-1]]}),
+    "thinned": ("known rows of the class 'late'", taken(T, (T["y"] != "late") | (DRAWS < 0.6))),
+    "duplicated": ("known rows of the class 'paid'", grown(T, taken(T, T["y"] == "fraud"))),
+}
+
+
+@pytest.mark.parametrize("cause", LOSSES)
+def test_what_an_export_has_lost_is_named(job, cause):
+    result = job.night(LOSSES[cause])
+    assert not result["promoted"] and cause in result["reason"] and len(result["damage"]) <= 2
+
+
+@with_and_without_an_id
+@pytest.mark.parametrize("change", CHANGES)
+def test_known_rows_that_say_something_else_are_named(job, change):
+    cause, columns = CHANGES[change]
+    result = job.night(columns)
+    assert not result["promoted"] and cause in result["reason"]
+
+
+@with_and_without_an_id
+def test_growth_and_a_sliding_window_are_promoted(job):
+    assert job.night(more := grown(T, orders(60, ROWS)))["promoted"]
+    assert job.night(grown(taken(more, slice(100, None)), orders(100, 3000)))["promoted"]
+
+
+def test_an_ordinary_night_with_a_time_column_is_promoted(tmp_path):
+    job, columns = Job(tmp_path, time="day"), grown(T, orders(80, ROWS))
+    columns["day"] = np.datetime64("2026-01-01") + columns["id"] // 20
+    job.night(taken(columns, slice(ROWS)))
+    assert job.night(columns)["promoted"]
+
+
+@with_and_without_an_id
+def test_balances_that_are_brought_up_to_date_are_no_damage(job):
+    result = job.night(grown(T | {"x2": T["x2"] + (DRAWS - 0.5) / 5}, orders(40, ROWS)))
+    assert not result["damage"]
+    assert result["promoted"] or (not job.settings["id"] and "Set `id`" in result["reason"])
+
+
+def test_a_change_of_concept_is_followed(job):
+    result = job.night(grown(T, orders(400, ROWS, weights=(0.3, -1.1, 0.7, 1.6))))
+    assert result["promoted"] and "better than the champion" in result["reason"]
+
+
+def test_promoting_by_hand_accepts_a_change(job):
+    cents = T | {"x0": T["x0"] * 100}
+    assert job.night(cents)["damage"]
+    job.registry.promote(2, "by hand")
+    assert job.night(cents, seed=1)["promoted"]
+
+
+@pytest.mark.parametrize("column", [np.zeros(ROWS), T["x5"] * 100])
+def test_ignoring_a_damaged_column_is_no_damage(job, column):
+    result = job.night(T | {"x5": column}, ignore="x5")
+    assert result["promoted"] and not result["damage"]
+
+
+def test_another_label_is_no_damage(job):
+    assert not job.night(T | {"late": T["y"] == "late"}, label="late", ignore="y")["damage"]
+
+
+def test_a_worse_challenger_is_kept_out(job):
+    result = job.night(T, ignore="x1")
+    assert not result["promoted"] and not result["damage"] and "It is worse than" in result["reason"]
+    assert result["champion_metrics"]["log_loss"] < result["metrics"]["log_loss"]
+
+
+def test_a_single_network_does_not_replace_the_ensemble_on_the_digits(tmp_path):
+    data = str(TESTS.parent / "data" / "digits.csv")
+    train_job(tmp_path, data, label="digit", hidden=[[32]], members=8, steps=12)
+    result = train_job(tmp_path, data, label="digit", hidden=[[16]], **{"lambda": [0.05]})
+    assert not result["promoted"] and "could not tell them apart" in result["gate"]["reason"]
+
+
+def test_small_losses_do_not_add_up(tmp_path):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(8, 20_000))
+    y = 1.5 * x[0] + 0.22 * x[1:].sum(axis=0) + rng.logistic(size=20_000) > 0
+    job, columns = Job(tmp_path, hidden=[[0]], steps=3), {f"x{j}": x[j] for j in range(8)} | {"y": y}
+    results = [job.night(columns, ignore=[f"x{j}" for j in range(1, k)]) for k in range(1, 6)]
+    losses = [result["metrics"]["log_loss"] for result in results if result["promoted"]]
+    assert len(losses) > 1 and losses[-1] < (1 + MARGIN) * losses[0] < results[-1]["metrics"]["log_loss"]
+    assert "already given up" in results[-1]["reason"]
+
+
+def test_a_leak_is_named_and_its_correction_is_promoted(tmp_path):
+    job, columns = Job(tmp_path, id="id"), T | {"closed": np.where(T["y"] == "fraud", "audit", None)}
+    assert job.night(columns)["leaks"] == ["closed"]
+    result = job.night(columns, ignore="closed")
+    assert result["promoted"] and "judged without 'closed'" in result["reason"]
+
+
+@pytest.mark.parametrize(("changes", "promoted"), [({}, True), ({"ignore": "x0"}, False)])
+def test_setting_a_group_judges_the_champion_on_those_terms(job, changes, promoted):
+    result = job.night(T | {"customer": T["id"] // 4}, group="customer", **changes)
+    assert result["promoted"] == promoted and "each entity's rows" in result["reason"]
+
+
+def test_a_champion_in_format_1_can_be_challenged(tmp_path):
+    home = shutil.copytree(TESTS / "store" / "format_1", tmp_path / "copy")
+    result = train_job(home, str(home / "rows.parquet"), id="id", ignore="note")
+    assert result["promoted"] and "better than the champion" in result["gate"]["reason"]
+
+
+def test_a_trial_leaves_the_champion_alone(job):
+    result = job.night(T, promote=False)
+    assert (result["version"], result["passed"], job.registry.champion()) == (2, True, 1)
+
+
+def test_shuffled_labels_do_not_beat_a_guess(job):
+    result = job.night(T | {"y": np.random.default_rng(0).permutation(T["y"])})
+    assert not result["promoted"] and "does not clearly beat a guess" in result["reason"]
+
+
+def test_floors(job):
+    result = job.night(T, job={"gate": {"min_accuracy": 0.99, "min_auc": 0.5}})
+    assert not result["promoted"] and "`min_accuracy`, 0.99" in result["reason"]
+
+
+def test_without_held_out_rows_a_version_waits_unless_it_is_the_first(tmp_path):
+    job = Job(tmp_path, validation=False)
+    first, second = job.night(T), job.night(T)
+    assert first["promoted"] and "would not pass the gate" in first["warnings"][-1]
+    assert not second["promoted"] and "models promote" in second["reason"]
+
+
+@pytest.mark.parametrize("job", [""], indirect=True)
+def test_a_new_class_and_a_new_column_move_no_row_to_another_fold(job):
+    more = grown(T, orders(200, ROWS) | {"y": np.full(200, "void"), "x5": np.linspace(5, 6, 200)})
+    result = job.night(more | {"new": np.arange(ROWS + 200) % 3})
+    assert result["champion_metrics"]["classes"] == ["fraud", "late", "paid"] and not result["damage"]
+    assert job.registry.load(1).split.key == job.registry.load(2).split.key
+
+
+def test_rows_are_found_again_across_files(job):
+    for k, rows in enumerate(np.array_split(np.argsort(DRAWS), 5)):
+        write(job.folder / "parts" / f"{k}.parquet", taken(T, rows))
+    result = train_job(job.folder, str(job.folder / "parts"), **job.settings)
+    assert result["promoted"] and result["gate"]["champion_metrics"]["rows"] == ROWS
 
 
 @pytest.fixture
-def data(tmp_path, columns):
-    """A file of the columns, on which a champion was trained."""
-    path = write(tmp_path / "rows.parquet", columns)
-    assert train_job(tmp_path, path, steps=8)["promoted"]
+def data(tmp_path):
+    """A file on which a champion was trained."""
+    path = write(tmp_path / "rows.parquet", T)
+    assert train_job(tmp_path, path, **QUICK)["promoted"]
     return path
 
 
@@ -31,103 +234,18 @@ def scheduled(run_id="", on_schedule=True):
     return run
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_shuffled_labels_are_saved_but_rejected(tmp_path, columns, data, seed):
-    shuffled = columns | {"y": np.random.default_rng(seed).permutation(columns["y"])}
-    result = train_job(tmp_path, write(tmp_path / "shuffled.parquet", shuffled))
-    assert (result["version"], result["promoted"]) == (2, False)
-    assert "class prior" in result["gate"]["reason"]
-
-
-def test_an_equal_challenger_is_promoted_and_a_worse_one_is_not(tmp_path, data):
-    assert train_job(tmp_path, data, seed=1, steps=8)["promoted"]
-    worse = train_job(tmp_path, data, ignore="f0", steps=8)
-    assert not worse["promoted"] and "worse than the champion" in worse["gate"]["reason"]
-    assert worse["gate"]["champion_metrics"]["log_loss"] < worse["metrics"]["log_loss"]
-
-
-def test_floors(tmp_path, data):
-    result = train_job(tmp_path, data, job={"gate": {"min_accuracy": 0.99, "min_auc": 0.5}}, steps=8)
-    assert not result["promoted"] and "`min_accuracy`, 0.99" in result["gate"]["reason"]
-
-
-def test_without_a_holdout_a_version_waits_unless_it_is_the_first(tmp_path):
-    data = write(tmp_path / "rows.parquet", blobs(100))
-    first, second = train_job(tmp_path, data), train_job(tmp_path, data)
-    assert first["promoted"] and "would not pass the gate" in first["warnings"][-1]
-    assert not second["promoted"] and "models promote" in second["gate"]["reason"]
-
-
-def test_a_new_class_and_a_new_column_can_be_judged(tmp_path, columns, data):
-    more = blobs(2000, (0, 1, 2), seed=1, spread=2)
-    joined = {name: np.concatenate([columns[name], more[name]]) for name in columns} | {
-        "new": np.arange(8000) % 3
-    }
-    result = train_job(tmp_path, write(tmp_path / "more.parquet", joined), steps=12)
-    assert result["promoted"] and result["gate"]["champion_metrics"]["classes"] == ["0", "1"]
-    first, second = (Registry(str(tmp_path / "model")).load(version).split for version in (1, 2))
-    assert first.key == second.key
-
-
-@pytest.mark.parametrize("change", [{"ignore": "f3"}, {"roles": {"f3": "ignore"}}])
-def test_ignoring_a_column_moves_no_row_into_the_holdout(tmp_path, data, change):
-    result = train_job(tmp_path, data, steps=8, **change)
-    now, then = result["gate"]["champion_metrics"], Registry(str(tmp_path / "model")).record(1)["metrics"]
-    assert (now["confusion"], now["log_loss"]) == (then["confusion"], pytest.approx(then["log_loss"]))
-
-
-def test_no_row_changes_sides_as_the_files_change(tmp_path):
-    columns = blobs(1100) | {"id": np.arange(1100)}
-    order = np.random.default_rng(0).permutation(1100)
-    for night, parts in enumerate([np.array_split(np.arange(1000), 2), np.array_split(order, 7)]):
-        for k, rows in enumerate(parts):
-            write(tmp_path / f"night{night}" / f"{k}.parquet", {name: v[rows] for name, v in columns.items()})
-        train_job(tmp_path, str(tmp_path / f"night{night}"), id="id", steps=1, seed=night)
-    registry = Registry(str(tmp_path / "model"))
-    held = [
-        s.sides({s.key[0]: pa.array(columns["id"])}, 1100) == HOLDOUT
-        for s in (registry.load(v).split for v in (1, 2))
-    ]
-    assert np.array_equal(*held)
-    assert [registry.record(v)["rows_holdout"] for v in (1, 2)] == [held[0][:1000].sum(), held[0].sum()]
-
-
-def test_the_holdout_has_no_say_in_the_model(columns):
-    columns |= {"id": np.arange(6000)}
-    model = fitted(columns, id="id").model
-    held = np.flatnonzero(model.split.sides({model.split.key[0]: pa.array(columns["id"])}, 6000) == HOLDOUT)
-    columns["y"][held] = np.roll(columns["y"][held], 1)
-    other = fitted(columns, id="id").model
-    assert np.array_equal(model.network.flat, other.network.flat) and model.decision == other.decision
-
-
-@pytest.mark.parametrize(("days", "share"), [(200, 0.05), (10, 0.1)])
-def test_a_time_column_holds_out_the_newest_rows(tmp_path, columns, days, share):
-    columns |= {"day": [date(2026, 1, 1) + timedelta(k * days // 6000) for k in range(6000)]}
-    train_job(
-        tmp_path,
-        write(tmp_path / "a.parquet", {k: v[:4800] for k, v in columns.items()}),
-        time="day",
-        steps=8,
-    )
-    result = train_job(tmp_path, write(tmp_path / "b.parquet", columns), time="day", steps=8)
-    assert result["rows_holdout"] == pytest.approx(6000 * share, abs=60)
-    assert result["rows_validation"] == pytest.approx(600, abs=60)
-    assert result["gate"]["champion_metrics"]["rows"] == result["rows_holdout"]
-
-
-def test_a_scheduled_training_on_unchanged_data_does_nothing(tmp_path, columns, data):
-    result = train_job(tmp_path, data, scheduled(), steps=8)
+def test_a_scheduled_training_on_unchanged_data_does_nothing(tmp_path, data):
+    result = train_job(tmp_path, data, scheduled(), **QUICK)
     assert (result["version"], result["unchanged"], result["promoted"]) == (1, True, False)
-    assert train_job(tmp_path, data, scheduled(), steps=7)["version"] == 2
-    write(tmp_path / "rows.parquet", columns | {"f3": -columns["f3"]})
-    assert train_job(tmp_path, data, scheduled(), steps=7)["version"] == 3
+    assert train_job(tmp_path, data, scheduled(), seed=1, **QUICK)["version"] == 2
+    write(tmp_path / "rows.parquet", T | {"x3": -T["x3"]})
+    assert train_job(tmp_path, data, scheduled(), seed=1, **QUICK)["version"] == 3
 
 
 @pytest.mark.parametrize("again", [scheduled("first", False), scheduled("next night")])
 def test_a_crash_between_saving_and_promoting_is_made_good(tmp_path, data, monkeypatch, again):
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
         patch.setattr(Registry, "promote", lambda *_, **__: 1 / 0)
-        train_job(tmp_path, data, scheduled("first"), seed=1, steps=8)
-    result = train_job(tmp_path, data, again, seed=1, steps=8)
+        train_job(tmp_path, data, scheduled("first"), **QUICK)
+    result = train_job(tmp_path, data, again, **QUICK)
     assert (result["version"], result["promoted"]) == (2, True)
