@@ -38,7 +38,9 @@ class Sightings:
     def have_moved(self) -> bool:
         """Whether many rows were found only by a part of their features. Such a row lands in another fold."""
         found = self.matches.any(axis=0)
-        return bool((found & (self.matches[0] == 0)).sum() > MOVED_SHARE * max(found.sum(), len(found) / 2))
+        return bool(
+            (found & (self.matches[0] == 0)).sum() > MOVED_SHARE * max(found.sum(), len(self.intact) / 2)
+        )
 
     def __add__(self, other: Self) -> Self:
         return type(self)(

@@ -157,7 +157,7 @@ def test_small_losses_do_not_add_up(tmp_path):
     rng = np.random.default_rng(0)
     x = rng.normal(size=(8, 20_000))
     y = 1.5 * x[0] + 0.22 * x[1:].sum(axis=0) + rng.logistic(size=20_000) > 0
-    job, columns = Job(tmp_path, hidden=[[0]], steps=3), {f"x{j}": x[j] for j in range(8)} | {"y": y}
+    job, columns = Job(tmp_path, hidden=[[2]], steps=4), {f"x{j}": x[j] for j in range(8)} | {"y": y}
     results = [job.night(columns, ignore=[f"x{j}" for j in range(1, k)]) for k in range(1, 6)]
     losses = [result["metrics"]["log_loss"] for result in results if result["promoted"]]
     assert len(losses) > 1 and losses[-1] < (1 + MARGIN) * losses[0] < results[-1]["metrics"]["log_loss"]
@@ -246,6 +246,6 @@ def test_a_scheduled_training_on_unchanged_data_does_nothing(tmp_path, data):
 def test_a_crash_between_saving_and_promoting_is_made_good(tmp_path, data, monkeypatch, again):
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
         patch.setattr(Registry, "promote", lambda *_, **__: 1 / 0)
-        train_job(tmp_path, data, scheduled("first"), **QUICK)
-    result = train_job(tmp_path, data, again, **QUICK)
+        train_job(tmp_path, data, scheduled("first"), seed=1, **QUICK)
+    result = train_job(tmp_path, data, again, seed=1, **QUICK)
     assert (result["version"], result["promoted"]) == (2, True)
