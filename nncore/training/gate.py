@@ -1,8 +1,7 @@
 """The promotion gate. A challenger must have sound data, beat guessing, meet the floors, and be shown no worse."""
 
-import math
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -15,22 +14,15 @@ from nncore.run import Run
 from nncore.sources import Batch, Names
 from nncore.spec import Gate, Train
 from nncore.training import damage
-from nncore.training.calibrate import GAIN_ERROR
-from nncore.training.comparison import Comparison, Paired, compare
+from nncore.training.comparison import Comparison, compare
 from nncore.training.fit import Fitted, Fitting, fit
 from nncore.training.leaks import leaks
 from nncore.training.sample import Sample, sample_of, sample_share
+from nncore.training.standing import FEWEST_ROWS, LEAST_LOSS, MARGIN, Outcome, Standing, outcome_of
 
-#: With fewer rows to judge on, a standard error means little.
-FEWEST_ROWS = 30
 #: The log likelihood by which a challenger must beat guessing. On labels that are only noise, any model gains g
 #: or more with a chance of at most e⁻ᵍ. It must also save this share of a guess's log loss.
 AHEAD, LEAST_SKILL = 4.0, 0.002
-#: A challenger must be shown to trail the champion by no more than this share of its log loss, which counts as at
-#: least so much.
-MARGIN, LEAST_LOSS = 0.02, 0.05
-#: The standard errors of a one-sided test at 5%.
-CONFIDENCE = 1.645
 WAITS = "It waits for `thetapipe models promote`."
 NEEDS_ID = "Known rows have changed, so the champion may have learnt the rows that judged it. Set `id` to prevent that."
 #: The settings that say how a network is trained, and not on what.
@@ -51,73 +43,6 @@ class Champion:
         """The share of log loss that the promotions up to this one have lost and not won back. One by hand clears it."""
         verdict = self.record.get("gate") or {}
         return float(verdict.get("deficit", 0.0)) if verdict.get("passed") else 0.0
-
-
-@dataclass(frozen=True)
-class Standing:
-    """On some rows: the challenger's log loss less the champion's, its standard error, and the champion's."""
-
-    gap: float
-    error: float
-    champion: float
-    rows: str
-
-    @classmethod
-    def of(cls, losses: Paired | None, new_gain: float, old_gain: float, rows: str) -> "Standing | None":
-        """A side for which single members stood is credited with what its averaging gains."""
-        if not losses or losses.gap.rows < FEWEST_ROWS:
-            return None
-        gap, error = losses.gap.mean - new_gain + old_gain, GAIN_ERROR * (new_gain - old_gain)
-        champion = max(losses.champion.mean - old_gain, 0)
-        return cls(gap, math.hypot(losses.gap.error, error), champion, f"{losses.gap.rows:,} {rows}")
-
-    @property
-    def scale(self) -> float:
-        """The log loss of which margins and deficits are shares."""
-        return max(self.champion, LEAST_LOSS)
-
-    @property
-    def least(self) -> float:
-        """The lower confidence bound of the gap, as `most` is the upper."""
-        return self.gap - CONFIDENCE * self.error
-
-    @property
-    def most(self) -> float:
-        return self.gap + CONFIDENCE * self.error
-
-    @property
-    def is_better(self) -> bool:
-        return self.most < -1e-4  # Less would not show in the figures.
-
-    def passes(self, deficit: float) -> bool:
-        return self.most <= max(MARGIN - deficit, 0) * self.scale + 1e-6
-
-    def figures(self) -> str:
-        ours = max(self.champion + self.gap, 0)
-        return f"log loss is {ours:.4f}, against the champion's {self.champion:.4f}, on {self.rows}"
-
-    def sentence(self, deficit: float) -> str:
-        if self.is_better:
-            return f"It is better than the champion: {self.figures()}."
-        if self.passes(deficit):
-            return f"It is no worse than the champion, within {MARGIN * self.scale:.4f}: {self.figures()}."
-        earlier = f" Earlier promotions have already given up {deficit:.1%}." * (deficit >= 0.001)
-        if self.least > 0:
-            return f"It is worse than the champion: {self.figures()}.{earlier}"
-        doubt = f"and the difference may be off by {self.most - self.gap:.4f}"
-        return f"The gate could not tell them apart: {self.figures()}, {doubt}.{earlier}"
-
-
-@dataclass(frozen=True)
-class Outcome:
-    """What came of holding a challenger against the champion."""
-
-    passed: bool
-    sentence: str
-    #: The two log losses alone, for a challenger that passes here but fails another check.
-    figures: str
-    #: What the version's record keeps of it.
-    kept: dict[str, Any] = field(default_factory=dict)
 
 
 def judge(this: Fitting, fitted: Fitted, champion: Champion | None, floors: Gate) -> dict[str, Any]:
@@ -206,17 +131,18 @@ def _against(this: Fitting, fitted: Fitted, champion: Champion) -> tuple[Outcome
             damaged = [*rescaled.values()]
     if not _has_seen_the_entities(challenger, champion):
         terms = f" The champion was judged without {', '.join(map(repr, hidden))}." if hidden else ""
-        outcome = _outcome(challenger, model, sums, champion.deficit, terms)
+        outcome = outcome_of(challenger, model, sums, champion.deficit, terms)
     elif retrained := _retrained(this, champion):
         terms = " The champion's settings were trained again, with each entity's rows kept together."
-        outcome = _outcome(challenger, retrained, compared(retrained, hidden=()), champion.deficit, terms)
+        outcome = outcome_of(challenger, retrained, compared(retrained, hidden=()), champion.deficit, terms)
     else:
         new, old = (record["metrics"]["log_loss"] for record in (fitted.record, champion.record))
         figures = f"Its log loss is {new:.4f}; the champion's {old:.4f} was measured on entities that it had learnt from."
         outcome = Outcome(
             True, f"It has the champion's settings, but keeps each entity's rows together. {figures}", figures
         )
-    if not outcome.passed and sums.sightings and sums.sightings.have_moved:
+    is_whole = not damaged and {*model.specs} <= {*challenger.specs}
+    if is_whole and not outcome.passed and sums.sightings and sums.sightings.have_moved:
         outcome = replace(outcome, sentence=f"{outcome.sentence} {NEEDS_ID}")
     messages = [finding["message"] for finding in findings if finding["column"] not in hidden]
     return replace(outcome, kept=outcome.kept | {"drift": messages}), damaged
@@ -229,31 +155,10 @@ def _no_longer_fits(champion: Champion, challenger: Model, sums: Comparison) -> 
     if before is None or not sums.own or sums.own.rows < FEWEST_ROWS:
         return False
     rise, margin = sums.own.mean - gain - before, MARGIN * max(before, LEAST_LOSS)
-    standing = Standing.of(sums.held_out, challenger.ensemble.gain, gain, "rows")
+    standing = Standing.of(sums.held_out, challenger.ensemble.gain, gain)
     return bool(
         rise > margin + 2 * sums.own.error or (abs(rise) > margin and standing and standing.is_better)
     )
-
-
-def _outcome(challenger: Model, champion: Model, sums: Comparison, deficit: float, terms: str) -> Outcome:
-    new_gain, old_gain = challenger.ensemble.gain, champion.ensemble.gain
-    held_out = Standing.of(sums.held_out, new_gain, old_gain, "rows")
-    flattered = Standing.of(sums.flattered, new_gain, 0, "rows")
-    appended = Standing.of(sums.appended, new_gain, 0, "new rows")
-    if not (overall := held_out or flattered):
-        raise UserError("It can read too few of the rows that were held out.")
-    standing, lost = overall, overall.gap
-    if not overall.passes(deficit) and overall.least <= MARGIN * overall.scale:
-        # A champion may have left out few rows; and a change of concept shows only in the newest.
-        for other in (flattered, appended):
-            if other and other.passes(deficit):
-                standing, lost = other, other.most  # A second try wins back only what it proves.
-    kept: dict[str, Any] = {"deficit": max(0.0, deficit + lost / standing.scale)}
-    if sums.outcomes and sums.outcomes.rows:
-        metrics = sums.outcomes.metrics(champion.network, 0.0, champion.target.names)
-        kept["champion_metrics"] = metrics | {"log_loss": metrics["log_loss"] - old_gain, "cost": None}
-    figures = f"Its {standing.figures()}.{terms}"
-    return Outcome(standing.passes(deficit), standing.sentence(deficit) + terms, figures, kept)
 
 
 def _unfair_columns(this: Fitting, fitted: Fitted, champion: Model) -> list[str]:

@@ -9,7 +9,7 @@ import pytest
 
 from nncore.run import Run
 from nncore.store.registry import Registry
-from nncore.training.gate import MARGIN
+from nncore.training.standing import MARGIN
 from samples import train_job, write
 
 ROWS, TESTS = 2000, Path(__file__).parents[1]
