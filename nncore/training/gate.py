@@ -1,6 +1,5 @@
 """The promotion gate. A challenger must have sound data, beat guessing, meet the floors, and be shown no worse."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -9,29 +8,23 @@ from typing import Any
 from nncore.errors import UserError
 from nncore.evaluation import drift
 from nncore.evaluation.labelled import Bundle, Reader
-from nncore.evaluation.uncertainty import BatchMeans
 from nncore.features.columns import ColumnSpec
 from nncore.model import Model
 from nncore.run import Run
 from nncore.sources import Batch, Names
 from nncore.spec import Gate, Train
 from nncore.training import damage
-from nncore.training.calibrate import GAIN_ERROR
-from nncore.training.comparison import compare
+from nncore.training.comparison import Comparison, compare
 from nncore.training.fit import Fitted, Fitting, fit
 from nncore.training.leaks import leaks
 from nncore.training.sample import Sample, sample_of, sample_share
+from nncore.training.standing import FEWEST_ROWS, LEAST_LOSS, MARGIN, Outcome, Standing, outcome_of
 
-#: With fewer rows to judge on, a standard error means little.
-FEWEST_ROWS = 30
 #: The log likelihood by which a challenger must beat guessing. On labels that are only noise, any model gains g
 #: or more with a chance of at most e⁻ᵍ. It must also save this share of a guess's log loss.
 AHEAD, LEAST_SKILL = 4.0, 0.002
-#: A challenger must be shown to trail the champion by no more than this share of its log loss, or this little.
-MARGIN, LEAST_MARGIN = 0.01, 0.001
-#: The standard errors of a one-sided test at 5%.
-CONFIDENCE = 1.645
 WAITS = "It waits for `thetapipe models promote`."
+NEEDS_ID = "Known rows have changed, so the champion may have learnt the rows that judged it. Set `id` to prevent that."
 #: The settings that say how a network is trained, and not on what.
 METHOD = (
     "hidden", "lam", "members", "optimizer", "steps", "learning_rate", "activation", "output", "precision", "scaling",
@@ -52,71 +45,37 @@ class Champion:
         return float(verdict.get("deficit", 0.0)) if verdict.get("passed") else 0.0
 
 
-@dataclass(frozen=True)
-class Standing:
-    """The challenger's estimated log loss less the champion's, with its standard error, and the champion's."""
-
-    gap: float
-    error: float
-    champion: float
-    rows: int
-
-    @classmethod
-    def of(cls, gap: BatchMeans, champion: BatchMeans, new_gain: float, old_gain: float) -> "Standing":
-        """Single members were compared, so each side is credited with what its averaging gains."""
-        error = math.hypot(gap.error, GAIN_ERROR * (new_gain - old_gain))
-        return cls(gap.mean - new_gain + old_gain, error, champion.mean - old_gain, gap.rows)
-
-    def margin(self, deficit: float) -> float:
-        return max(MARGIN * self.champion, LEAST_MARGIN) - deficit * self.champion
-
-    def passes(self, deficit: float) -> bool:
-        return self.gap + CONFIDENCE * self.error <= max(self.margin(deficit), 0) + 1e-6
-
-    def sentence(self, deficit: float) -> str:
-        figures = f"log loss is {self.champion + self.gap:.4f}, against the champion's {self.champion:.4f}"
-        figures += f", on {self.rows:,} rows"
-        if self.gap + CONFIDENCE * self.error < 0:
-            return f"It is better than the champion: {figures}."
-        if self.passes(deficit):
-            return f"It is no worse than the champion, within {MARGIN:.0%}: {figures}."
-        if self.gap - CONFIDENCE * self.error > 0:
-            earlier = f" Earlier promotions have already given up {deficit:.1%}." * (deficit >= 0.001)
-            return f"It is worse than the champion: {figures}.{earlier}"
-        return f"The gate could not tell them apart, so the champion stays: {figures}, give or take {2 * self.error:.4f}."
-
-
 def judge(this: Fitting, fitted: Fitted, champion: Champion | None, floors: Gate) -> dict[str, Any]:
-    """The verdict, `passed` and `reason`; with a champion, also its metrics and the drift since its training."""
-    metrics = fitted.record["metrics"]
-    damaged = [*damage.lost(champion.model, champion.record, fitted.model, fitted.record)] if champion else []
+    """The verdict: `passed`, `reason` and `damage`; with a champion, also its metrics, the deficit and the drift."""
+    metrics, damaged = fitted.record["metrics"], _lost(this, fitted, champion) if champion else []
+    loss, guess = metrics["log_loss"], metrics["guess_log_loss"]
+    figures = f"log loss is {loss:.4f}, against {guess:.4f} for guessing the class prior"
+    faults, outcome = [*_below_floors(metrics, floors)], Outcome(True, f"Its {figures}.", "")
     if fitted.record["metrics_on"] == "training" or metrics["rows"] < FEWEST_ROWS:
-        return {
-            "passed": False,
-            "reason": f"{_damaged(damaged)}Too few rows were held out to judge it on. {WAITS}",
-        }
-    guess = metrics["guess_log_loss"]
-    figures = f"log loss is {metrics['log_loss']:.4f}, against {guess:.4f} for guessing the class prior"
-    faults, said, verdict = [*_below_floors(metrics, floors)], f"Its {figures}.", {}
-    if guess - metrics["log_loss"] < max(AHEAD / metrics["rows"], LEAST_SKILL * guess):
-        faults.append(f"It does not clearly beat a guess: {figures}.")
-    if champion:
+        rows = f"{metrics['rows']:,} {fitted.record['metrics_on']} rows"
+        outcome = Outcome(
+            False, f"Too few rows were held out to judge it. On {rows} its {figures}. {WAITS}", ""
+        )
+    else:
+        if guess - loss < max(AHEAD / metrics["rows"], LEAST_SKILL * guess):
+            faults.append(f"It does not clearly beat a guess: {figures}.")
         try:
-            verdict = _against(this, fitted, champion)
+            if champion:
+                outcome, changes = _against(this, fitted, champion)
+                damaged += changes
         except UserError as error:
-            faults.append(f"The champion cannot be scored on these rows. {error} {WAITS}")
-        else:
-            said, damaged = verdict.pop("reason"), damaged + verdict.pop("damage")
-            faults += [said] * (not verdict.pop("passed"))
-    reason = _damaged(damaged) + " ".join(faults) if damaged or faults else said
-    return verdict | {"passed": not (damaged or faults), "reason": reason.strip(), "damage": damaged}
-
-
-def _damaged(causes: list[str]) -> str:
-    remedy = "If that is meant, promote this version by hand. "
-    return (
-        f"The data looks damaged beside the champion's: {'; '.join(causes[:5])}. {remedy}" if causes else ""
-    )
+            outcome = Outcome(
+                False, f"The champion cannot be scored on these rows. {error} Its {figures}. {WAITS}", ""
+            )
+    if damaged:
+        causes, remedy = "; ".join(damaged[:5]), "If that is meant, promote this version by hand."
+        faults.insert(0, f"The data looks damaged beside the champion's: {causes}. {remedy}")
+    reason = " ".join([*faults, outcome.figures if faults and outcome.passed else outcome.sentence])
+    return outcome.kept | {
+        "passed": outcome.passed and not faults,
+        "reason": reason.strip(),
+        "damage": damaged,
+    }
 
 
 def _below_floors(metrics: dict[str, Any], floors: Gate) -> Iterator[str]:
@@ -129,7 +88,26 @@ def _below_floors(metrics: dict[str, Any], floors: Gate) -> Iterator[str]:
             yield f"Its {name} of {value:.4f} misses `{key}`, {getattr(floors, key):g}."
 
 
-def _against(this: Fitting, fitted: Fitted, champion: Champion) -> dict[str, Any]:
+def _has_same_task(this: Fitting, champion: Champion) -> bool:
+    """With another `label` or `weight`, the user has asked for other classes and other rows."""
+    before = champion.record.get("settings", {})
+    return all(
+        before.get(name, now) == now
+        for name, now in this.settings.model_dump(include={"label", "weight"}).items()
+    )
+
+
+def _lost(this: Fitting, fitted: Fitted, champion: Champion) -> list[str]:
+    """The damage that the two versions' records show."""
+    rows = damage.lost_rows(
+        champion.model, champion.record.get("rows", 0), fitted.model, fitted.record["rows"]
+    )
+    columns = damage.lost_columns(champion.model, fitted.model, fitted.record["columns"])
+    return [*rows, *columns] if _has_same_task(this, champion) else [*columns]
+
+
+def _against(this: Fitting, fitted: Fitted, champion: Champion) -> tuple[Outcome, list[str]]:
+    """Score both on tonight's rows. Returns the outcome, and the damage that the rows show."""
     challenger, model, hidden = fitted.model, champion.model, _unfair_columns(this, fitted, champion.model)
     compared = partial(
         compare,
@@ -139,52 +117,48 @@ def _against(this: Fitting, fitted: Fitted, champion: Champion) -> dict[str, Any
         engine=this.engine,
         newest=fitted.newest,
     )
-    sums = compared(model, hidden=hidden)
-    findings = drift.compare(model.reference, sums["drift"]) if model.reference and "drift" in sums else []
-    verdict: dict[str, Any] = {
-        "drift": [f["message"] for f in findings if f["column"] not in hidden],
-        "damage": [],
-    }
-    if "sightings" in sums:
-        own, before = sums.get("own"), champion.record["out_of_fold_log_loss"]
-        is_worse = bool(
-            own and own.rows and before and own.mean - model.ensemble.gain > (1 + MARGIN) * before + own.error
+    sums, damaged = compared(model, hidden=hidden), []
+    findings = drift.compare(model.reference, sums.drift) if model.reference and sums.drift else []
+    if _has_same_task(this, champion):
+        misfit = not hidden and _no_longer_fits(champion, challenger, sums)
+        rescaled = damage.rescaled(challenger, findings, this.settings.time)
+        if seen := sums.sightings:
+            damaged = [
+                *damage.changed(model, challenger, seen, rescaled, misfit),
+                *damage.thinned(model, challenger, seen),
+            ]
+        if misfit and not damaged:  # No known rows show it, as in format 1, which kept none.
+            damaged = [*rescaled.values()]
+    if not _has_seen_the_entities(challenger, champion):
+        terms = f" The champion was judged without {', '.join(map(repr, hidden))}." if hidden else ""
+        outcome = outcome_of(challenger, model, sums, champion.deficit, terms)
+    elif retrained := _retrained(this, champion):
+        terms = " The champion's settings were trained again, with each entity's rows kept together."
+        outcome = outcome_of(challenger, retrained, compared(retrained, hidden=()), champion.deficit, terms)
+    else:
+        new, old = (record["metrics"]["log_loss"] for record in (fitted.record, champion.record))
+        figures = f"Its log loss is {new:.4f}; the champion's {old:.4f} was measured on entities that it had learnt from."
+        outcome = Outcome(
+            True, f"It has the champion's settings, but keeps each entity's rows together. {figures}", figures
         )
-        verdict["damage"] = [*damage.changed(model, challenger, sums["sightings"], is_worse and not hidden)]
-    terms = f" The champion was judged without {', '.join(map(repr, hidden))}." if hidden else ""
-    if _has_seen_the_entities(challenger, champion):
-        if not (retrained := _retrained(this, champion)):
-            new, old = (record["metrics"]["log_loss"] for record in (fitted.record, champion.record))
-            reason = (
-                f"It has the champion's settings, but keeps each entity's rows together. Its log loss is {new:.4f}; "
-                f"the champion's {old:.4f} was measured on entities that it had learnt from."
-            )
-            return verdict | {"passed": True, "reason": reason}
-        model, terms = (
-            retrained,
-            " The champion's settings were trained again, with each entity's rows kept together.",
-        )
-        sums = compared(model, hidden=())
-    gains = challenger.ensemble.gain, model.ensemble.gain
-    # A single network left few rows out. On the others it is flattered, so a challenger that wins there has won.
-    kinds = [("gap", "champion"), ("wide_gap", "wide_champion")]
-    standings = [
-        Standing.of(sums[gap], sums[own], *gains)
-        for gap, own in kinds
-        if gap in sums and sums[gap].rows >= FEWEST_ROWS
-    ]
-    if not standings:
-        raise UserError("Too few of the rows that were held out are readable by it.")
-    deficit = champion.deficit
-    standing = next((each for each in standings if each.passes(deficit)), standings[0])
-    if sums["outcomes"].rows:
-        metrics = sums["outcomes"].metrics(model.network, 0.0, model.target.names)
-        verdict["champion_metrics"] = metrics | {"log_loss": metrics["log_loss"] - gains[1], "cost": None}
-    return verdict | {
-        "passed": standing.passes(deficit),
-        "reason": standing.sentence(deficit) + terms,
-        "deficit": max(0.0, deficit + standing.gap / max(standing.champion, LEAST_MARGIN / MARGIN)),
-    }
+    is_whole = not damaged and {*model.specs} <= {*challenger.specs}
+    if is_whole and not outcome.passed and sums.sightings and sums.sightings.have_moved:
+        outcome = replace(outcome, sentence=f"{outcome.sentence} {NEEDS_ID}")
+    messages = [finding["message"] for finding in findings if finding["column"] not in hidden]
+    return replace(outcome, kept=outcome.kept | {"drift": messages}), damaged
+
+
+def _no_longer_fits(champion: Champion, challenger: Model, sums: Comparison) -> bool:
+    """Whether the champion's log loss is clearly above its record; or has moved, and the challenger's is lower."""
+    record, gain = champion.record, champion.model.ensemble.gain
+    before = record.get("out_of_fold_log_loss") or (record.get("metrics") or {}).get("log_loss")
+    if before is None or not sums.own or sums.own.rows < FEWEST_ROWS:
+        return False
+    rise, margin = sums.own.mean - gain - before, MARGIN * max(before, LEAST_LOSS)
+    standing = Standing.of(sums.held_out, challenger.ensemble.gain, gain)
+    return bool(
+        rise > margin + 2 * sums.own.error or (abs(rise) > margin and standing and standing.is_better)
+    )
 
 
 def _unfair_columns(this: Fitting, fitted: Fitted, champion: Model) -> list[str]:
