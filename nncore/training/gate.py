@@ -39,6 +39,11 @@ class Champion:
     record: dict[str, Any]
 
     @property
+    def default_positive(self) -> str:
+        """Its positive class, unless a setting chose it. Format 1 has none."""
+        return "" if self.record.get("settings", {}).get("positive") else self.record.get("positive", "")
+
+    @property
     def deficit(self) -> float:
         """The share of log loss that the promotions up to this one have lost and not won back. One by hand clears it."""
         verdict = self.record.get("gate") or {}

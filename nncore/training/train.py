@@ -73,6 +73,7 @@ def opened(job: Pipeline, run: Run) -> Iterator[Training]:
             run=Noting(run),
             parent=registry.load(origin) if origin else None,
             earlier=champion.model.split if champion else None,
+            positive=champion.default_positive if champion else "",
             checkpoint=registry.checkpoint(digest(provenance["signature"], prints, origin, version)),
             job=job,
             registry=registry,

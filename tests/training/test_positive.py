@@ -8,7 +8,7 @@ from sklearn.metrics import f1_score
 from business import drawn
 from nncore import NetworkClassifier
 from nncore.errors import UserError
-from samples import fitted, scored
+from samples import fitted, scored, train_job, write
 
 QUICK = {"members": 2, "steps": 3}
 
@@ -45,6 +45,15 @@ def test_positive_names_the_class(positive):
     chosen = np.array(scores.prediction.to_pylist()) == positive
     assert np.array_equal(chosen, scores.probabilities[:, ["fraud", "ok"].index(positive)] >= 0.8)
     assert (result.record["positive"], result.record["threshold"]) == (positive, 0.8)
+
+
+def test_the_positive_class_stays_when_it_stops_being_the_rarer(tmp_path):
+    nights = [
+        train_job(tmp_path, write(tmp_path / "rows.parquet", payments("stays", "leaves", level)), **QUICK)
+        for level in (-0.2, 0.2)
+    ]
+    assert [night["positive"] for night in nights] == ["leaves", "leaves"]
+    assert flags("stays", "leaves", 0.2)[1]["positive"] == "stays"
 
 
 def test_a_positive_class_that_cannot_be_is_refused():
