@@ -50,9 +50,12 @@ class OutOfFold:
         return sum(rows.rows for _, rows in self.singles)
 
     def total(self, function: Callable[[Network, Block], R]) -> R:
-        return reduce(
-            add, (rows.total(partial(function, network)) for network, rows in self.singles if rows.rows)
-        )
+        return self._summed(lambda network, rows: rows.total(partial(function, network)))
+
+    def _summed(self, function: Callable[[Network, Examples], R]) -> R:
+        singles = [single for single in self.singles if single[1].rows]
+        engine = singles[0][1].engine
+        return reduce(add, engine.side_by_side(lambda k: function(*singles[k]), len(singles)))
 
     def losses(self, decisions: list[Decision]) -> tuple[Array, Array]:
         """Under each decision, the mean log loss of single members, and what averaging all of them saves of it.
@@ -77,9 +80,7 @@ class OutOfFold:
             1 - gain / max(metrics["log_loss"], 1e-300)
         )
         # Each fold pays its share of the penalty.
-        cost = sum(
-            rows.m * rows.cost(network, lam * rows.m / self.m) for network, rows in self.singles if rows.rows
-        )
+        cost = self._summed(lambda network, rows: rows.m * rows.cost(network, lam * rows.m / self.m))
         metrics |= {
             "cost": cost / self.m,
             "guess_log_loss": target.guess_log_loss(outcomes.by_class[0] / outcomes.m),
