@@ -25,6 +25,9 @@ from thetapipe.serving.events import announce_promotion
 from thetapipe.serving.tasks import PrefectRun
 from thetapipe.settings import job_name, validate
 
+# This cannot wait for a flow's body: a run whose server has just died would retry for minutes before it got there.
+runner.follow_serve()
+
 
 class JobFlow(Flow[[Pipeline], Result]):
     """A flow that keeps credentials from Prefect, and never falls back on Prefect's open server."""

@@ -23,6 +23,12 @@ SERVED_BY = "THETAPIPE_SERVE_PID"
 """The variable in which `serve` tells its runs its process id."""
 
 
+def follow_serve() -> None:
+    """If `serve` started this process, end when it does."""
+    if (serve := int(os.getenv(SERVED_BY) or os.getpid())) != os.getpid():
+        threading.Thread(target=_exit_with_parent, args=[serve], daemon=True).start()
+
+
 def begin_deployed_run(run: FlowRun) -> None:
     """Begin a deployment's run. A scheduled one does the work of every tick that is already due."""
     if not run.deployment_id:
@@ -30,8 +36,7 @@ def begin_deployed_run(run: FlowRun) -> None:
     keep_freed_memory()  # A deployment's run has a process of its own.
     hide_library_warnings()  # The process is this run's own, and writes to the terminal of `serve`.
     with get_client(sync_client=True) as client:
-        if serve := os.getenv(SERVED_BY):
-            threading.Thread(target=_exit_with_parent, args=[int(serve)], daemon=True).start()
+        if os.getenv(SERVED_BY):
             client.update_flow_run(run.id, infrastructure_pid=f"{socket.gethostname()}:{os.getpid()}")
         if not run.auto_scheduled:
             return
