@@ -145,7 +145,8 @@ def defaults(names):
     rows = {}
     for name in names:
         data = tables.load(name)
-        thetapipe(data.train.slice(0, 1500))  # The compiled loops are loaded off the clock.
+        # The compiled loops are loaded off the clock.
+        thetapipe(data.train.take(np.linspace(0, len(data.train) - 1, 300, dtype=int)))
         contenders = [thetapipe] if name in tables.MATRICES else [thetapipe, catboost, lightgbm]
         results = [measured(contender, data) for contender in contenders]
         low, high = results[0].metrics["log_loss_interval"]
