@@ -118,10 +118,8 @@ def encode(this: Fitting, table: Ingested) -> Encoded:
     if not settings.positive and this.positive in plan.target.names:
         plan = replace(plan, target=plan.target.with_positive(this.positive))
     plan.reserve(engine)
-    backtest, known = (
-        choose_backtest(table, split, run),
-        table.sampled(partial(_known_rows, table.roles, plan.target), engine),
-    )
+    backtest = choose_backtest(table, split, run)
+    known = table.sampled(partial(_known_rows, table.roles, plan.target), engine)
     rows, earlier, counts = shuffled_sets(
         table, plan.encoder, plan.target, split, backtest, plan.class_weights, settings.seed, engine, run
     )
@@ -168,20 +166,14 @@ def evaluate_cost(this: Fitting, search: Search, data: Encoded) -> Fitted:
     assert descent.best
     if not descent.finished:
         this.run.warn("The time limit was reached. The best model so far is kept.")
-    members, target, decision, lam = (
-        search.problem.networks(descent),
-        plan.target,
-        search.problem.decision,
-        descent.best.lam,
-    )
-    held, reference = (
-        _out_of_fold(members, data.rows, len(members)),
-        for_new_rows(data.drift_counts, plan.encoder, table.seen.profile),
-    )
+    members, lam = search.problem.networks(descent), descent.best.lam
+    target, decision, merged = plan.target, search.problem.decision, averaged(members)
+    held = _out_of_fold(members, data.rows, len(members))
+    reference = for_new_rows(data.drift_counts, plan.encoder, table.seen.profile)
     if validated := bool(held.rows):
         decision = calibrate.calibrated(held, decision, target)
     else:
-        held = OutOfFold([(averaged(members), data.rows.folds[0].training)])
+        held = OutOfFold([(merged, data.rows.folds[0].training)])
     decision = calibrate.with_threshold(held, decision, this.settings.threshold, target)
     if validated:  # On its own training rows a network is surer than it will ever be again.
         reference = replace(reference, predictions=held.total(partial(_spread, decision)))
@@ -190,7 +182,7 @@ def evaluate_cost(this: Fitting, search: Search, data: Encoded) -> Fitted:
     id_ = table.roles.id.name if table.roles.id else ""
     ensemble = Ensemble(hidden, biases, gain)
     model = Model(
-        averaged(members),
+        merged,
         plan.encoder,
         target,
         decision,
@@ -204,11 +196,8 @@ def evaluate_cost(this: Fitting, search: Search, data: Encoded) -> Fitted:
     judged = {"metrics": metrics, "metrics_on": "out-of-fold" if validated else "training"}
     if search.earlier and data.earlier_rows:
         later = _out_of_fold(search.earlier.networks(backtests[0]), data.earlier_rows, len(members))
-        judged = (
-            {"metrics": later.metrics(decision, lam, target)[0], "metrics_on": "later"}
-            if later.rows
-            else judged
-        )
+        if later.rows:
+            judged = {"metrics": later.metrics(decision, lam, target)[0], "metrics_on": "later"}
     if data.split.group:
         model, judged = _with_entities(this, data, model, judged)
     record = {
@@ -279,10 +268,8 @@ def _with_entities(
 
 
 def _newest(table: Ingested) -> tuple[ColumnSpec, float] | None:
-    if (
-        not (time := table.roles.time)
-        or (share := max(NEWEST_SHARE, NEWEST_ROWS / table.seen.profile.rows)) > 0.5
-    ):
+    time, share = table.roles.time, max(NEWEST_SHARE, NEWEST_ROWS / table.seen.profile.rows)
+    if not time or share > 0.5:
         return None
     cutoff = time_before_newest(table.seen.profile.columns[time], share)
     return None if cutoff is None else (time, cutoff)

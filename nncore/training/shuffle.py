@@ -122,9 +122,8 @@ def _join(layout: Layout, spill: SpillStore, seed: list[int], *slices: Block) ->
         block = block[np.argsort(np.concatenate([part.places for part in slices]), kind="stable")]
     else:
         block = block[np.random.default_rng(seed).permutation(len(block))]
-        if (
-            layout.class_weights != 1
-        ).any():  # They steer training alone. Other rows judge it on the data as it is.
+        # Class weights steer training alone. Other rows judge it on the data as it is.
+        if (layout.class_weights != 1).any():
             assert block.labels is not None
             by_class = layout.class_weights[block.labels]
             block = block.labelled(
