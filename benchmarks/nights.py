@@ -1,6 +1,6 @@
 """A seeded simulation of nightly training, which measures how well the promotion gate protects a job.
 
-    python benchmarks/nights.py [--seed 4] [--verbose]
+    python benchmarks/nights.py [--seed 5] [--verbose]
 
 Each night goes through the real training flow and registry. Champion and challenger are then judged on live
 rows: a large, undamaged sample of the process as it is that night, which the gate never sees.
@@ -209,7 +209,7 @@ def report(nights: Sequence[Night]) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description="Simulate 200 nights of training behind the gate.")
-    parser.add_argument("--seed", type=int, default=4)
+    parser.add_argument("--seed", type=int, default=5)
     parser.add_argument("--verbose", action="store_true", help="Print each night's verdict.")
     options, nights = parser.parse_args(), []
     for number, job in enumerate(JOBS):

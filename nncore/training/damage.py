@@ -20,6 +20,8 @@ LOST_SHARE, EXPECTED_ROWS = 0.25, 15
 MISSING_RISE = 0.3
 #: Known rows have changed if this share of those that were found differ in one place, and they are at least so many.
 CHANGED_SHARE, CHANGED_ROWS = 0.02, 5
+#: More changed labels than this are damage whatever the champion's log loss, which on a small table may not show them.
+ROUTINE_LABELS = 0.05
 #: A class has been thinned, or the others duplicated, if its odds have fallen to this share of what they were, and
 #: so have the copies of its known rows beside the others', by so many standard errors.
 THINNED, THINNED_ERRORS = 0.8, 3
@@ -56,7 +58,8 @@ def changed(
     """Where the known rows now say something else, in columns that the challenger uses.
 
     Balances and labels are brought up to date every night, and that is no damage. So a change counts only if the
-    champion no longer fits the rows, if columns have changed places, or if a column is on another scale.
+    champion no longer fits the rows, if many labels differ, if columns have changed places, or if a column is on
+    another scale.
     """
     assert champion.known_rows
     used, found = Names([spec.name for spec in challenger.specs]).match, seen.matches.any(axis=0).sum()
@@ -73,7 +76,8 @@ def changed(
         least, counts[names[1]] / 2
     ):
         return [f"{names[0]!r} and {names[1]!r} have changed places in {swapped / found:.0%} {knew}"]
-    causes = [f"{label / found:.0%} {knew} now have another label"] if misfit and label >= least else []
+    relabelled = label >= least and (misfit or label > ROUTINE_LABELS * found)
+    causes = [f"{label / found:.0%} {knew} now have another label"] if relabelled else []
     return causes + [
         f"{counts[name] / found:.0%} {knew} now have another value in {name!r}"
         for name in names

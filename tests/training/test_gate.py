@@ -249,3 +249,12 @@ def test_a_crash_between_saving_and_promoting_is_made_good(tmp_path, data, monke
         train_job(tmp_path, data, scheduled("first"), seed=1, **QUICK)
     result = train_job(tmp_path, data, again, seed=1, **QUICK)
     assert (result["version"], result["promoted"]) == (2, True)
+
+
+def test_many_changed_labels_are_damage_even_if_the_champions_log_loss_hides_them(tmp_path):
+    job, rows = Job(tmp_path, id="id"), orders(1000, weights=(0, 0, 0, 0))
+    job.night(rows)
+    # These labels are noise, so exchanging some leaves the champion's log loss as it was.
+    labels = np.concatenate([np.roll(rows["y"][:200], 1), rows["y"][200:]])
+    result = job.night(rows | {"y": labels})
+    assert not result["promoted"] and "now have another label" in result["reason"]
