@@ -9,7 +9,7 @@ from typing import Any
 
 from nncore.run import Run
 from nncore.spec import Pipeline
-from thetapipe.reports.summary import Result
+from thetapipe.reports.phrases import Result
 
 
 def training(job: Pipeline, run: Run) -> Result:

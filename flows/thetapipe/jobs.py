@@ -7,7 +7,7 @@ from nncore.run import Run
 from nncore.spec import Pipeline
 from nncore.store.registry import Registry
 from thetapipe import flows
-from thetapipe.reports.summary import Result
+from thetapipe.reports.phrases import Result
 
 
 def score(job: Pipeline, run: Run) -> Result:

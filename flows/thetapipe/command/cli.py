@@ -22,10 +22,13 @@ from thetapipe import jobs
 from thetapipe.command import options, starter
 from thetapipe.command.models import models, scores
 from thetapipe.command.options import Json
+from thetapipe.command.status import status
 from thetapipe.command.terminal import TerminalRun, hide_library_warnings, note, say, say_json, say_table
 from thetapipe.pipeline_file import load_pipeline
 from thetapipe.reports import tables
-from thetapipe.reports.summary import Result, findings, plan_sentences, sentences
+from thetapipe.reports.phrases import Result
+from thetapipe.reports.report import sentences
+from thetapipe.reports.training import findings, plan_sentences
 from thetapipe.serving import api
 
 app = App(
@@ -37,6 +40,7 @@ app = App(
 app.register_install_completion_command()
 app.command(models)
 app.command(scores)
+app.command(status)
 
 #: Allocations between collections. Imports make many objects and no garbage, and arrays are freed at once.
 GC_THRESHOLD = 100_000

@@ -13,7 +13,8 @@ from thetapipe.command.terminal import note, say, say_json, say_table
 from thetapipe.jobs import whole_registry
 from thetapipe.reports import report
 from thetapipe.reports.markdown import as_page
-from thetapipe.reports.summary import count, measures, sentences, shape
+from thetapipe.reports.phrases import count, measures, shape
+from thetapipe.reports.report import sentences
 from thetapipe.serving import api
 
 models = App(name="models", help="List, show, promote, import and export the versions in a registry.")

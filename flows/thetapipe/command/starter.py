@@ -8,7 +8,7 @@ from typing import Any, get_args
 
 from nncore.errors import UserError, without_credentials
 from nncore.spec import Pipeline, Role
-from thetapipe.reports.summary import Result, count, shape
+from thetapipe.reports.phrases import Result, count, shape
 
 #: The file lists the roles of so many columns at most, so that it stays short.
 MAX_ROLES = 20

@@ -1,6 +1,6 @@
 """The tables that both the terminal and the report show."""
 
-from thetapipe.reports.summary import Result
+from thetapipe.reports.phrases import Result
 
 Table = tuple[list[str], list[list[object]]]
 """A header and its rows."""

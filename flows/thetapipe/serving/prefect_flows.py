@@ -19,7 +19,8 @@ from nncore.store.registry import Registry
 from thetapipe import jobs
 from thetapipe.reports import report
 from thetapipe.reports.markdown import escape
-from thetapipe.reports.summary import Result, sentences
+from thetapipe.reports.phrases import Result
+from thetapipe.reports.report import sentences
 from thetapipe.serving import api, runner
 from thetapipe.serving.events import announce_promotion
 from thetapipe.serving.tasks import PrefectRun

@@ -1,0 +1,139 @@
+"""What a training did, or would do: its summary in sentences, and the details of its report."""
+
+from collections import Counter
+
+from rich.filesize import decimal as _size
+
+from nncore.errors import listing
+from thetapipe.reports import tables
+from thetapipe.reports.markdown import escape, section, table
+from thetapipe.reports.phrases import Result, count, listed, shape, threshold
+from thetapipe.reports.sections import classes, curves, metrics_table, rejects
+
+_COSTS = {"cost": "training cost J(Θ)", "validation": "validation log loss"}
+
+
+def sentences(result: Result) -> list[str]:
+    version = result["version"]
+    if result.get("unchanged"):
+        return [f"The data and settings are those of version {version}, so nothing was trained."]
+    network = f"Version {version}: a {shape(result['layers'])} network"
+    if "imported_from" in result:
+        return [f"{network}, imported from {result['imported_from']}."]
+    members = f" of {result['members']} members" if result.get("members", 1) > 1 else ""
+    lines = [f"{network}{members}, trained on {count(result['rows'], 'row')} in {result['seconds']:.1f} s."]
+    roles = Counter(column["role"] for column in result["columns"])
+    lines.append(f"Columns: {', '.join(f'{number:,} {role}' for role, number in roles.items())}.")
+    if metrics := result.get("metrics"):
+        lines.append(f"On {count(metrics['rows'], result['metrics_on'] + ' row')}: {listed(metrics)}.")
+    lines += [*_entity_sentences(result.get("entities")), *threshold(result), *findings(result)]
+    gate = result["gate"]
+    trial, first = not result["settings"].get("promote", True), gate["champion"] is None
+    if result.get("promoted", (gate["passed"] and not trial) or first):
+        return [*lines, f"Promoted to champion. {gate['reason']}"]
+    if trial and not first:
+        return [*lines, f"Saved as a trial: version {gate['champion']} stays champion. {gate['reason']}"]
+    if gate["passed"] or first:
+        return [*lines, "Not promoted: another version became champion while it trained."]
+    return [*lines, f"Not promoted: version {gate['champion']} stays champion. {gate['reason']}"]
+
+
+def plan_sentences(plan: Result) -> list[str]:
+    """What `check` found, as far as it got."""
+    lines = [f"{count(plan['rows'], 'row')} in {count(plan['files'], 'file')}, {_size(plan['bytes'])}."]
+    if plan["layers"]:
+        lines += [
+            f"Classes: {listing(plan['classes'])}.",
+            f"A {shape(plan['layers'])} network, with {count(plan['parameters'], 'parameter')}.",
+            f"Memory: about {_size(plan['memory_bytes'])}, of a budget of {_size(plan['budget_bytes'])}.",
+            *(
+                [f"Rows with the same {listing(plan['group'])} will be kept together."]
+                if plan["group"]
+                else []
+            ),
+            *findings(plan),
+        ]
+    return lines if plan["problems"] else [*lines, "No problem found."]
+
+
+def findings(result: Result) -> list[str]:
+    """What a training or a plan found about the columns."""
+    lines = [
+        f"The column {name!r} gives the label away by itself. If it is filled in only after the outcome, ignore it."
+        for name in result.get("leaks", [])[:5]
+    ]
+    if time := result.get("suggested_time"):
+        lines.append(
+            f"The column {time!r} orders the rows. Set it as `time` to judge the model on later rows."
+        )
+    return lines
+
+
+def _entity_sentences(found: Result | None) -> list[str]:
+    if not found:
+        return []
+    shared = f"Rows with the same {listing(found['group'])}"
+    kept = (
+        f"{shared} look like one entity's, so they were kept together."
+        if found["detected"]
+        else f"{shared} were kept together."
+    )
+    known = f", and {found['known_log_loss']:.4f} for known ones" if found["known_log_loss"] else ""
+    return [f"{kept} Log loss is {found['new_log_loss']:.4f} for new entities{known}."]
+
+
+def details(record: Result) -> list[str]:
+    metrics, gate, history = record["metrics"], record["gate"], record["history"]
+    rivals = {
+        f"Version {record['version']}": metrics,
+        f"Champion ({gate['champion']})": gate["champion_metrics"],
+    }
+    candidates = [
+        [
+            shape(each["hidden"]) or "none",
+            f"{each['lambda']:.3g}",
+            f"{each['steps']:g}",
+            tables.number(each["validation"]),
+            "chosen" * each["best"],
+        ]
+        for each in record["candidates"]
+    ]
+    method = f"Optimizer {record['optimizer']}, λ = {record['lambda']:.3g}."
+    if (members := record.get("members", 1)) > 1:
+        method += (
+            f" The curves are means over the {members} members, which were then merged into one network."
+        )
+    return [
+        section("Cost", escape(method), curves("step", "cost", history, _COSTS)),
+        section(f"Metrics on the {record['metrics_on']} rows", metrics_table(rivals), _of_members(record)),
+        _entities(record.get("entities")),
+        classes(metrics) if metrics else "",
+        section(
+            "Candidates",
+            table(["Hidden", "λ", "Steps", "Validation", ""], candidates * (len(candidates) > 1)),
+        ),
+        section("Columns", table(*tables.columns(record))),
+        section("Drift since the champion", *map(escape, record["drift"][:50])),
+        rejects(record),
+    ]
+
+
+def _of_members(record: Result) -> str:
+    if record.get("members", 1) == 1 or record["metrics_on"] == "training":
+        return ""
+    return escape(
+        "Each row was predicted by a member that did not learn from it. The log loss also allows for what "
+        "averaging the members gains. The other figures are those of single members."
+    )
+
+
+def _entities(found: Result | None) -> str:
+    if not found:
+        return ""
+    rows = [
+        [name, tables.number(found[key])]
+        for name, key in (("New", "new_log_loss"), ("Known", "known_log_loss"))
+        if found[key] is not None
+    ]
+    about = f"An entity is the rows with the same {listing(found['group'])}. A known one was in the training data."
+    return section("Entities", escape(about), table(["Entities", "Log loss"], rows))
