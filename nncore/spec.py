@@ -181,17 +181,24 @@ class Score(Input):
     keep: Names = Field([], description="Input columns to copy into the scores.")
     raw: bool = Field(False, description="Also write the raw outputs h_Θ(x).")
     rescore: bool = Field(
-        True, description="Score everything again when the model changes. Off, old scores stay."
+        False,
+        description="Score every input again with this version. Off, a row keeps the score that it was served.",
     )
-    drift: Literal["warn", "block"] = Field(
-        "warn", description="What drift does: warn, or hold the scores back."
+    drift: Literal["hold", "warn", "block"] = Field(
+        "hold",
+        description="hold keeps back the scores of a broken feed, block those of strong drift too, and warn none.",
     )
+    drift_exempt: Names = Field([], description="Columns whose changes are neither drift nor a broken feed.")
 
 
 class Evaluate(Input):
     """Labelled rows to judge a version on."""
 
     label: str = Field("", description="The column of true labels. By default, the one that was trained on.")
+    scores: str = Field(
+        "",
+        description="A score folder. The rows then need only an id and a label, and the served scores are judged.",
+    )
     lam: Penalties = Field(
         [],
         alias="lambda",
@@ -226,6 +233,9 @@ class Pipeline(Settings):
     evaluate: Evaluate = Field(default_factory=Evaluate)
     schedule: Schedule = Field(default_factory=Schedule)
     reading: Reading = Field(default_factory=Reading)
+    notify: Names = Field(
+        [], description="Apprise URLs to tell of failures, held scores, damaged training data and promotions."
+    )
     memory: str = Field("", description="The memory budget, such as 4GB. By default, half of the machine's.")
     scheduler: str = Field(
         "", description="A Dask scheduler, such as tcp://host:8786. By default, local threads."

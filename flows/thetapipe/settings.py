@@ -74,6 +74,7 @@ def anchored(job: Pipeline, folder: Path) -> Pipeline:
 
     given = job.model_dump()
     given["model"], given["score"]["out"] = path(job.model), path(job.score.out)
+    given["evaluate"]["scores"] = path(job.evaluate.scores)
     for section in ("train", "score", "evaluate"):
         given[section]["data"] = [path(text) for text in given[section]["data"]]
     return Pipeline.model_validate(given)

@@ -4,18 +4,25 @@ Every measure is a difference between two shares of rows, from 0 to 1.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from nncore.features.drift_counts import DriftCounts
+from nncore.model import Model
 
 #: The chance of any report at all on rows like the training rows, however many columns they have.
 FALSE_ALARM = 0.001
 #: Smaller differences are not worth a report, however many rows prove them.
 LEAST_SHIFT, LEAST_RATE_CHANGE = 0.1, 0.05
+
+
+def findings(model: Model, seen: DriftCounts, exempt: Collection[str] = ()) -> list[dict[str, Any]]:
+    """What has drifted in some scored rows. A finding says whether it is a `broken` feed, and whether it is `strong`."""
+    found = compare(model.reference, seen) if model.reference else []
+    return [each | {"broken": False, "strong": True} for each in found if each["column"] not in exempt]
 
 
 def compare(reference: DriftCounts, seen: DriftCounts) -> list[dict[str, Any]]:
