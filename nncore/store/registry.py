@@ -145,7 +145,7 @@ class Registry:
 
         self._append(decide)
 
-    def rollback(self) -> int:
+    def rollback(self, reason: str = "") -> int:
         """Undo the last promotion that still stands, and return the new champion."""
 
         def decide(log: list[Json]) -> Json:
@@ -159,7 +159,7 @@ class Registry:
             return {
                 "action": "rollback",
                 "version": earlier[-1],
-                "reason": f"rolled back from version {champion}",
+                "reason": reason or f"rolled back from version {champion}",
             }
 
         return int(self._append(decide)[-1]["version"])
@@ -167,6 +167,10 @@ class Registry:
     def log(self) -> list[Json]:
         """Each move of the alias, oldest first: time, version, previous, action, reason."""
         return [entry for entry in self._log() if entry["action"] != "prune"]
+
+    def rollback_target(self) -> int | None:
+        """The version that a rollback would restore, if there is one."""
+        return next(iter(_rollback_stack(self._log())[-2:-1]), None)
 
     def prune(self, keep: int) -> list[int]:
         """Remove all but the newest `keep` versions, the champion, and the one that a rollback restores."""
