@@ -14,7 +14,7 @@ from nncore.spec import Pipeline
 from nncore.store import parts
 from nncore.store.folder import Folder, digest
 from nncore.store.registry import Registry
-from nncore.store.scores import STATE, Input, State
+from nncore.store.state import STATE, Input, State
 
 
 def recipe_of(job: Pipeline, version: int, checksum: str) -> str:

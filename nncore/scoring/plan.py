@@ -14,7 +14,7 @@ from nncore.scoring.owner import beside, followed, relative_path
 from nncore.sources import File, Incomplete, find, fingerprint, refresh, stat
 from nncore.sources.files import HIDDEN, split_glob
 from nncore.store.folder import Folder, Unusable
-from nncore.store.scores import STATE, Input
+from nncore.store.state import STATE, Input
 
 T = TypeVar("T")
 #: A part's name, to test whether an input's glob would match the scores.

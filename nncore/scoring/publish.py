@@ -14,7 +14,8 @@ from nncore.scoring.plan import Plan
 from nncore.scoring.stage import Staged
 from nncore.store import parts
 from nncore.store.folder import Folder, digest
-from nncore.store.scores import STAGED, Input, ScoreFolder, State
+from nncore.store.scores import ScoreFolder
+from nncore.store.state import STAGED, Input, State
 
 
 def commit(

@@ -22,7 +22,8 @@ from nncore.spec import Pipeline
 from nncore.store import scores
 from nncore.store.folder import Folder, digest
 from nncore.store.registry import Registry
-from nncore.store.scores import REJECTS, SUPERSEDED, ScoreFolder, State
+from nncore.store.scores import ScoreFolder
+from nncore.store.state import REJECTS, SUPERSEDED, State
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,7 +13,8 @@ from nncore.scoring.plan import Failure, Plan, attempt, is_steady
 from nncore.sources import File, Piece, pieces
 from nncore.spec import Reading
 from nncore.store.folder import digest
-from nncore.store.scores import STAGED, Input, ScoreFolder
+from nncore.store.scores import ScoreFolder
+from nncore.store.state import STAGED, Input
 
 
 @dataclass(frozen=True)

@@ -38,6 +38,16 @@ def is_whole(folder: Folder, name: str) -> bool:
     return True
 
 
+def version_and_rows(folder: Folder, name: str) -> tuple[int, int]:
+    """The version of a part's first row, and its number of rows. A lost or damaged part has neither."""
+    if not (folder.exists(name) and is_whole(folder, name)):
+        return 0, 0
+    with folder.open(name) as file:
+        part = pq.ParquetFile(file)
+        first = next(part.iter_batches(1, columns=[MODEL_VERSION], use_threads=False), None)
+        return first[0][0].as_py() if first else 0, part.metadata.num_rows
+
+
 def repeated(text: str, rows: int) -> pa.Array:
     """One text in every row, stored once."""
     return pa.DictionaryArray.from_arrays(from_numpy(np.zeros(rows, np.int32)), strings([text]), safe=False)

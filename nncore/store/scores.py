@@ -4,77 +4,34 @@ Parts are first staged, where readers do not look. Replacing the state is the co
 to match it, old ones out before new ones in. A run that finds this unfinished finishes it.
 """
 
-import re
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from typing import Any
 
-from pydantic import TypeAdapter, ValidationError
-
 from nncore.errors import UserError, listing
-from nncore.store.folder import Damaged, Folder, check_format, parsed
+from nncore.store.folder import Folder
 from nncore.store.lock import locked
+from nncore.store.state import (
+    HELD,
+    HOME,
+    PART,
+    REJECTS,
+    RUNS,
+    STAGED,
+    STATE,
+    SUCCESS,
+    SUPERSEDED,
+    State,
+    read_note,
+    read_state,
+    write_state,
+)
 
-FORMAT = 2
-HOME, REJECTS, SUCCESS = "_thetapipe", "_rejects", "_SUCCESS"
-STATE, RUNS, HELD = f"{HOME}/state.json", f"{HOME}/runs.json", f"{HOME}/held.json"
-STAGED, SUPERSEDED = f"{HOME}/staged", f"{HOME}/superseded"
-PART = re.compile(r"part-\d{8,}\.parquet")
 #: A retry comes soon after its first attempt, so only the versions of so many recent runs are remembered.
 RUNS_REMEMBERED = 1000
 #: The lock is confirmed again after so many moves, which take a small part of a lease.
 MOVES_PER_CONFIRMATION = 32
-
-
-@dataclass(frozen=True)
-class Input:
-    """One scored file."""
-
-    url: str
-    size: int
-    stamp: str
-    fingerprint: str
-    #: The Hive values in its path that its scores depend on.
-    partitions: dict[str, str | None]
-    #: A digest of the model and the settings that it was scored with. Empty if a part has been lost.
-    recipe: str
-    #: Its `source_file` in the parts. Empty where rows have an id.
-    source: str
-    parts: list[str]
-    rejects: list[str]
-    #: Its path from the score folder when it was last listed, which holds in a copy of the project too.
-    relative: str = ""
-
-
-@dataclass(frozen=True)
-class State:
-    inputs: list[Input] = field(default_factory=list)
-    #: The schema of every part, as `parts.pack` writes it.
-    schema: str = ""
-    #: A part with no rows, while there is no other: it lets the folder be read.
-    blank: list[str] = field(default_factory=list)
-    #: Files are numbered, and a name is never used twice.
-    numbered: int = 0
-    #: For the last commit: the staged name of each new file, and the old parts that were copied into one of them.
-    arriving: dict[str, str] = field(default_factory=dict)
-    rewritten: list[str] = field(default_factory=list)
-    #: Which registry made the scores: the checksums of the registry's first version and of the one used last.
-    registry: dict[int, str] = field(default_factory=dict)
-    #: The bytes of each part, which reveal one that was emptied or cut short.
-    sizes: dict[str, int] = field(default_factory=dict)
-
-    @property
-    def files(self) -> list[str]:
-        return self.blank + [name for one in self.inputs for name in one.parts + one.rejects]
-
-    def with_files(self, change: Callable[[list[str]], list[str]]) -> "State":
-        """The state with each of its lists of files changed."""
-        inputs = [replace(one, parts=change(one.parts), rejects=change(one.rejects)) for one in self.inputs]
-        return replace(self, inputs=inputs, blank=change(self.blank))
-
-
-_STATE = TypeAdapter(State)
 
 
 @dataclass(frozen=True)
@@ -105,30 +62,16 @@ class ScoreFolder:
         state = self.stored()
         lost = self._settle(state)
         whole = [one if lost.isdisjoint(one.parts) else replace(one, recipe="") for one in state.inputs]
-        return replace(state, inputs=whole).with_files(lambda names: [n for n in names if n not in lost])
+        return replace(state, inputs=whole).with_files(
+            lost, lambda names: [n for n in names if n not in lost]
+        )
 
     def stored(self) -> State:
-        """The last commit. Format 1 differs only in lacking fields, which take their defaults."""
-        try:
-            [stored] = self.folder.read_json([STATE], format=int)
-            check_format(stored["format"], FORMAT, self.folder.shown(STATE))
-            return _STATE.validate_python({"inputs": None, "numbered": None} | stored)
-        except FileNotFoundError:
-            return State()
-        except (Damaged, ValidationError) as error:
-            raise Damaged(
-                f"{self.folder.shown(STATE)} is damaged. Restore the folder from a backup, or score into a new one."
-            ) from error
-
-    def _note(self, name: str, **fields: type) -> dict[str, Any]:
-        """A file that the folder can do without. If it is damaged, it is written anew."""
-        with suppress(FileNotFoundError):
-            return parsed(self.folder.read([name])[0], **fields) or {}
-        return {}
+        return read_state(self.folder)
 
     def fix_version(self, run: str, choose: Callable[[], int]) -> int:
         """The version that an earlier attempt of this run chose, or else a new choice, now remembered."""
-        runs: dict[str, int] = self._note(RUNS)
+        runs: dict[str, int] = read_note(self.folder, RUNS)
         if run not in runs:
             runs[run] = choose()
             self.folder.write_json(RUNS, dict(list(runs.items())[-RUNS_REMEMBERED:]))
@@ -139,7 +82,7 @@ class ScoreFolder:
 
         Earlier reasons stand while all the files that gave them still wait: newer rows must not dilute them.
         """
-        held = self._note(HELD, stems=list, reasons=list)
+        held = read_note(self.folder, HELD, stems=list, reasons=list)
         if held and set(held["stems"]) <= set(stems):
             return list(held["reasons"])
         if reasons:
@@ -182,14 +125,14 @@ class ScoreFolder:
             for n, name in enumerate(staged, state.numbered)
         }
         state = replace(
-            state.with_files(lambda files: [names.get(name, name) for name in files]),
+            state.with_files(names, lambda files: [names.get(name, name) for name in files]),
             numbered=state.numbered + len(names),
             arriving={name: waiting for waiting, name in names.items()},
             sizes={names.get(name, name): sizes[name] for name in state.files if name in sizes},
         )
         self.folder.sync(*staged, STAGED)
         self.confirm_lock()
-        self.folder.write_json(STATE, {"format": FORMAT, **vars(state), "inputs": [*map(vars, state.inputs)]})
+        write_state(self.folder, state)
         self.folder.sync(HOME)
         self._settle(state)
 

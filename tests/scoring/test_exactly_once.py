@@ -20,7 +20,8 @@ from nncore.sources import parquet
 from nncore.store import lock
 from nncore.store.folder import Folder
 from nncore.store.remote import RemoteFolder
-from nncore.store.scores import STATE, ScoreFolder
+from nncore.store.scores import ScoreFolder
+from nncore.store.state import STATE
 from store.kit import Site, rows
 
 

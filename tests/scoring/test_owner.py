@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from nncore.errors import UserError
-from nncore.store.scores import FORMAT, STATE
+from nncore.store.state import FORMAT, STATE
 from store.kit import Site, as_format_1, rows
 
 

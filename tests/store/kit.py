@@ -14,7 +14,7 @@ from nncore.model import Model
 from nncore.run import Run
 from nncore.spec import Pipeline
 from nncore.store.registry import Registry
-from nncore.store.scores import STATE
+from nncore.store.state import STATE
 from thetapipe.flows import scoring as score
 
 

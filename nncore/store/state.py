@@ -1,0 +1,136 @@
+"""The state of a score folder: which inputs were scored, and which rows of which parts hold their scores."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from nncore.store.folder import Damaged, Folder, check_format, parsed
+
+FORMAT = 2
+HOME, REJECTS, SUCCESS = "_thetapipe", "_rejects", "_SUCCESS"
+STATE, RUNS, HELD, LAST = (f"{HOME}/{name}.json" for name in ("state", "runs", "held", "last"))
+STAGED, SUPERSEDED, DAMAGED = f"{HOME}/staged", f"{HOME}/superseded", f"{HOME}/damaged"
+PART = re.compile(r"part-\d{8,}\.parquet")
+
+
+@dataclass(frozen=True)
+class Input:
+    """One scored file."""
+
+    url: str
+    size: int
+    stamp: str
+    fingerprint: str
+    #: The Hive values in its path that its scores depend on.
+    partitions: dict[str, str | None]
+    #: A digest of the model and the settings that it was scored with. Empty if a part has been lost.
+    recipe: str
+    #: Its `source_file` in the parts. Empty where rows have an id.
+    source: str
+    #: Several parts are all its own. A single one may be shared with other inputs.
+    parts: list[str]
+    rejects: list[str]
+    #: Its path from the score folder when it was last listed, which holds in a copy of the project too.
+    relative: str = ""
+    #: The version that scored it, and its number of scores. Format 1 recorded neither: see `with_versions`.
+    version: int = 0
+    rows: int = 0
+    #: Where its rows begin in a shared part.
+    start: int = 0
+
+
+@dataclass(frozen=True)
+class State:
+    inputs: list[Input] = field(default_factory=list)
+    #: The schema of every part, as `parts.pack` writes it.
+    schema: str = ""
+    #: A part with no rows, while there is no other: it lets the folder be read.
+    blank: list[str] = field(default_factory=list)
+    #: Files are numbered, and a name is never used twice.
+    numbered: int = 0
+    #: For the last commit: the staged name of each new file, and the old files that were copied into them.
+    arriving: dict[str, str] = field(default_factory=dict)
+    rewritten: list[str] = field(default_factory=list)
+    #: Which registry made the scores: the checksums of the registry's first version and of the one used last.
+    registry: dict[int, str] = field(default_factory=dict)
+    #: The bytes of each part, which reveal one that was emptied or cut short.
+    sizes: dict[str, int] = field(default_factory=dict)
+    #: Whether a run has scored with the champion as such, so that these are the live scores.
+    follows_champion: bool = False
+    #: A digest of the `keep`, `raw` and `reading` of the last run.
+    settings: str = ""
+
+    @cached_property
+    def files(self) -> list[str]:
+        """The parts and rejects, each once."""
+        own = (name for one in self.inputs for name in one.parts + one.rejects)
+        return list(dict.fromkeys([*self.blank, *own]))
+
+    def with_files(self, concerned: Collection[str], change: Callable[[list[str]], list[str]]) -> "State":
+        """The state with a change to each list of files that has one of the files concerned."""
+        names = set(concerned)
+        inputs = [
+            one
+            if names.isdisjoint(one.parts + one.rejects)
+            else replace(one, parts=change(one.parts), rejects=change(one.rejects))
+            for one in self.inputs
+        ]
+        return replace(self, inputs=inputs, blank=change(self.blank))
+
+    def rows_by_version(self) -> dict[int, int]:
+        rows = Counter[int]()
+        for one in self.inputs:
+            rows[one.version] += one.rows
+        return dict(sorted((+rows).items()))
+
+
+_STATE = TypeAdapter(State)
+
+
+def read_state(folder: Folder) -> State:
+    """The last commit. Format 1 differs only in lacking fields, which take their defaults."""
+    try:
+        [stored] = folder.read_json([STATE], format=int)
+        check_format(stored["format"], FORMAT, folder.shown(STATE))
+        return _STATE.validate_python({"inputs": None, "numbered": None} | stored)
+    except FileNotFoundError:
+        return State()
+    except (Damaged, ValidationError) as error:
+        raise Damaged(
+            f"{folder.shown(STATE)} is damaged. Restore the folder from a backup, or score into a new one."
+        ) from error
+
+
+def write_state(folder: Folder, state: State) -> None:
+    stored = {name: getattr(state, name) for name in State.__dataclass_fields__}
+    folder.write_json(STATE, {"format": FORMAT, **stored, "inputs": [*map(vars, state.inputs)]})
+
+
+def read_note(folder: Folder, name: str, **fields: type) -> dict[str, Any]:
+    """A file that the folder can do without. If it is damaged, it is written anew."""
+    with suppress(FileNotFoundError):
+        return parsed(folder.read([name])[0], **fields) or {}
+    return {}
+
+
+def with_versions(folder: Folder, state: State) -> State:
+    """The state with the version and rows of each input. Where they are not recorded, its parts show them."""
+    if all(one.version or not one.parts for one in state.inputs):
+        return state
+    from nncore.store.parts import version_and_rows
+
+    def described(one: Input) -> Input:
+        found = [
+            version_and_rows(folder, name if folder.exists(name) else state.arriving.get(name, name))
+            for name in one.parts
+        ]
+        return replace(one, version=max(version for version, _ in found), rows=sum(rows for _, rows in found))
+
+    inputs = [one if one.version or not one.parts else described(one) for one in state.inputs]
+    return replace(state, inputs=inputs)
