@@ -19,6 +19,8 @@ MOST_COLUMNS = 200
 DISTINCT = 0.98
 #: The champion is flattered if this share of the rows have landed in another fold.
 MOVED_SHARE = 0.1
+#: A table is unchanged if this share of the rows are found, and so many of those intact.
+FOUND_SHARE, INTACT_SHARE = 0.1, 0.98
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +44,12 @@ class Sightings:
             (found & (self.matches[0] == 0)).sum() > MOVED_SHARE * max(found.sum(), len(self.intact) / 2)
         )
 
+    @property
+    def are_unchanged(self) -> bool:
+        """Whether many of the rows were found, and nearly all of those just as they were."""
+        found = self.matches.any(axis=0).sum()
+        return bool(found >= FOUND_SHARE * len(self.intact) and self.intact.sum() >= INTACT_SHARE * found)
+
     def __add__(self, other: Self) -> Self:
         return type(self)(
             self.matches + other.matches,
@@ -53,7 +61,10 @@ class Sightings:
 
 @dataclass(frozen=True, eq=False)
 class KnownRows:
-    """A cell's digest is one byte of its hash, so it tells that a value has changed, and not what it was."""
+    """A cell's digest is one byte of its hash, so it tells that a value has changed, and not what it was.
+
+    The rows are in the order of the files.
+    """
 
     #: Each set of columns by which a row can be recognised, and the rows' hashes over it.
     keys: Sequence[Sequence[ColumnSpec]]

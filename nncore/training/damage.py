@@ -20,8 +20,11 @@ LOST_SHARE, EXPECTED_ROWS = 0.25, 15
 MISSING_RISE = 0.3
 #: Known rows have changed if this share of those that were found differ in one place, and they are at least so many.
 CHANGED_SHARE, CHANGED_ROWS = 0.02, 5
-#: More changed labels than this are damage whatever the champion's log loss, which on a small table may not show them.
+#: More changed labels than this, in all rows or in one class's, are damage whatever the champion's log loss, which on
+#: a small table may not show them.
 ROUTINE_LABELS = 0.05
+#: An export was cut short if this share of the known rows, and at least so many, are gone from its end.
+CUT_SHARE, CUT_ROWS = 0.05, 15
 #: A class has been thinned, or the others duplicated, if its odds have fallen to this share of what they were, and
 #: so have the copies of its known rows beside the others', by so many standard errors.
 THINNED, THINNED_ERRORS = 0.8, 3
@@ -29,9 +32,21 @@ THINNED, THINNED_ERRORS = 0.8, 3
 MOVED = 0.8
 
 
-def lost_rows(champion: Model, before: int, challenger: Model, rows: int) -> Iterator[str]:
+def lost_rows(before: int, rows: int, seen: Sightings | None) -> Iterator[str]:
+    """An export that was cut short has lost its last rows, often the newest, and has gained none.
+
+    A window that slides over a table with its newest rows first also loses the last, but it gains others.
+    """
     if rows < FEWEST_ROWS * before:
         yield f"it has {rows:,} rows, against {before:,}"
+    elif seen and (found := seen.matches.any(axis=0)).any():
+        gone = int(found[::-1].argmax())
+        share, gained = gone / len(found), rows / before - found.mean()
+        if gone >= CUT_ROWS and share >= CUT_SHARE and gained < share / 2:
+            yield f"it has {rows:,} rows, against {before:,}, and lacks the last {share:.0%} of those"
+
+
+def lost_classes(champion: Model, challenger: Model, rows: int) -> Iterator[str]:
     for name, then, now in _shares(champion, challenger):
         if then * rows >= EXPECTED_ROWS and now < LOST_SHARE * then:
             yield f"the class {name!r} has {now:.1%} of the rows, against {then:.1%}"
@@ -78,11 +93,25 @@ def changed(
         return [f"{names[0]!r} and {names[1]!r} have changed places in {swapped / found:.0%} {knew}"]
     relabelled = label >= least and (misfit or label > ROUTINE_LABELS * found)
     causes = [f"{label / found:.0%} {knew} now have another label"] if relabelled else []
-    return causes + [
+    return (causes or _relabelled_class(champion, seen)) + [
         f"{counts[name] / found:.0%} {knew} now have another value in {name!r}"
         for name in names
         if misfit or name in rescaled
     ]
+
+
+def _relabelled_class(champion: Model, seen: Sightings) -> list[str]:
+    """The first class of which many known rows have another label. Those of a rare class are few among all rows."""
+    assert champion.known_rows
+    copies, classes = seen.matches.max(axis=0), np.array(champion.known_rows.classes)
+    if not champion.id and (copies > 1).sum() > ROUTINE_LABELS * (copies > 0).sum():
+        return []  # Rows resemble each other by chance, so what was found may be another row.
+    for code, name in enumerate(champion.target.names):
+        own = (classes == code) & (copies > 0)
+        moved = (own & seen.differs[:, 0] & ~seen.intact).sum()
+        if moved >= max(CHANGED_ROWS, ROUTINE_LABELS * own.sum()):
+            return [f"{moved / own.sum():.0%} of the known rows of the class {name!r} now have another label"]
+    return []
 
 
 def rescaled(challenger: Model, drift: list[dict[str, Any]], time: str) -> dict[str, str]:

@@ -1,14 +1,17 @@
 """The promotion gate. A challenger must have sound data, beat guessing, meet the floors, and be shown no worse."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
+
+import numpy as np
 
 from nncore.errors import UserError
 from nncore.evaluation import drift
 from nncore.evaluation.labelled import Bundle, Reader
 from nncore.features.columns import ColumnSpec
+from nncore.features.known_rows import Sightings
 from nncore.model import Model
 from nncore.run import Run
 from nncore.sources import Batch, Names
@@ -37,6 +40,8 @@ class Champion:
     version: int
     model: Model
     record: dict[str, Any]
+    #: Loads the champion that this one replaced, if the gate made that change and the version is still there.
+    predecessor: Callable[[], "Champion | None"] = lambda: None
 
     @property
     def default_positive(self) -> str:
@@ -52,7 +57,8 @@ class Champion:
 
 def judge(this: Fitting, fitted: Fitted, champion: Champion | None, floors: Gate) -> dict[str, Any]:
     """The verdict: `passed`, `reason` and `damage`; with a champion, also its metrics, the deficit and the drift."""
-    metrics, damaged = fitted.record["metrics"], _lost(this, fitted, champion) if champion else []
+    metrics = fitted.record["metrics"]
+    damaged = _lost(this, fitted, champion) if champion else []
     loss, guess = metrics["log_loss"], metrics["guess_log_loss"]
     figures = f"log loss is {loss:.4f}, against {guess:.4f} for guessing the class prior"
     faults, outcome = [*_below_floors(metrics, floors)], Outcome(True, f"Its {figures}.", "")
@@ -62,16 +68,19 @@ def judge(this: Fitting, fitted: Fitted, champion: Champion | None, floors: Gate
             False, f"Too few rows were held out to judge it. On {rows} its {figures}. {WAITS}", ""
         )
     else:
-        if guess - loss < max(AHEAD / metrics["rows"], LEAST_SKILL * guess):
-            faults.append(f"It does not clearly beat a guess: {figures}.")
         try:
             if champion:
-                outcome, changes = _against(this, fitted, champion)
-                damaged += changes
+                outcome, damaged = _against(this, fitted, champion)
         except UserError as error:
             outcome = Outcome(
                 False, f"The champion cannot be scored on these rows. {error} Its {figures}. {WAITS}", ""
             )
+        if not _beats_guess(loss, guess, metrics["rows"]):
+            if outcome.is_ahead and _has_learnt_a_change(fitted):
+                caveat = f"Earlier rows did not predict the later ones: {figures}."
+                outcome = replace(outcome, sentence=f"{outcome.sentence} {caveat}")
+            else:
+                faults.append(f"It does not clearly beat a guess: {figures}.")
     if damaged:
         causes, remedy = "; ".join(damaged[:5]), "If that is meant, promote this version by hand."
         faults.insert(0, f"The data looks damaged beside the champion's: {causes}. {remedy}")
@@ -81,6 +90,19 @@ def judge(this: Fitting, fitted: Fitted, champion: Champion | None, floors: Gate
         "reason": reason.strip(),
         "damage": damaged,
     }
+
+
+def _beats_guess(loss: float, guess: float, rows: int) -> bool:
+    return guess - loss >= max(AHEAD / rows, LEAST_SKILL * guess)
+
+
+def _has_learnt_a_change(fitted: Fitted) -> bool:
+    """After a change of concept a backtest fails, though the saved Θ has learnt the new rows. Its folds show that."""
+    record, prior = fitted.record, np.array(fitted.model.target.prior)
+    if record["metrics_on"] != "later" or fitted.model.target.multilabel:
+        return False
+    guess = float(-prior @ np.log(prior.clip(1e-12)))
+    return _beats_guess(record["out_of_fold_log_loss"], guess, record["rows_validation"])
 
 
 def _below_floors(metrics: dict[str, Any], floors: Gate) -> Iterator[str]:
@@ -102,44 +124,75 @@ def _has_same_task(this: Fitting, champion: Champion) -> bool:
     )
 
 
-def _lost(this: Fitting, fitted: Fitted, champion: Champion) -> list[str]:
-    """The damage that the two versions' records show."""
-    rows = damage.lost_rows(
-        champion.model, champion.record.get("rows", 0), fitted.model, fitted.record["rows"]
+def _lost(this: Fitting, fitted: Fitted, champion: Champion, seen: Sightings | None = None) -> list[str]:
+    """The rows, classes and columns that tonight's data has lost."""
+    columns, rows = (
+        damage.lost_columns(champion.model, fitted.model, fitted.record["columns"]),
+        fitted.record["rows"],
     )
-    columns = damage.lost_columns(champion.model, fitted.model, fitted.record["columns"])
-    return [*rows, *columns] if _has_same_task(this, champion) else [*columns]
+    if not _has_same_task(this, champion):
+        return [*columns]
+    lost = damage.lost_rows(champion.record.get("rows", 0), rows, seen)
+    return [*lost, *damage.lost_classes(champion.model, fitted.model, rows), *columns]
+
+
+def _compared(this: Fitting, fitted: Fitted, model: Model, hidden: Collection[str]) -> Comparison:
+    return compare(fitted.model, model, fitted.reader, this.source, this.engine, hidden, fitted.newest)
+
+
+def _drift(model: Model, sums: Comparison) -> list[dict[str, Any]]:
+    return drift.compare(model.reference, sums.drift) if model.reference and sums.drift else []
+
+
+def _changed(
+    this: Fitting, fitted: Fitted, champion: Champion, sums: Comparison, hidden: Collection[str]
+) -> list[str]:
+    """Where the rows that the champion knew now say something else."""
+    if not _has_same_task(this, champion):
+        return []
+    challenger, model, changed = fitted.model, champion.model, []
+    misfit = not hidden and _no_longer_fits(champion, challenger, sums)
+    rescaled = damage.rescaled(challenger, _drift(model, sums), this.settings.time)
+    if seen := sums.sightings:
+        changed = [
+            *damage.changed(model, challenger, seen, rescaled, misfit),
+            *damage.thinned(model, challenger, seen),
+        ]
+    if misfit and not changed:  # No known rows show it, as in format 1, which kept none.
+        return [*rescaled.values()]
+    return changed
+
+
+def _is_repaired(this: Fitting, fitted: Fitted, champion: Champion, hidden: Collection[str]) -> bool:
+    """Whether tonight's rows are again as the champion's predecessor knew them, so the champion's were the odd ones.
+
+    Mild damage can pass the gate. It must not become a standard by which sound data is then refused.
+    """
+    if not ((earlier := champion.predecessor()) and _has_same_task(this, earlier)):
+        return False
+    sums = _compared(this, fitted, earlier.model, hidden)
+    seen = sums.sightings
+    return bool(seen and seen.are_unchanged and not _changed(this, fitted, earlier, sums, hidden))
 
 
 def _against(this: Fitting, fitted: Fitted, champion: Champion) -> tuple[Outcome, list[str]]:
-    """Score both on tonight's rows. Returns the outcome, and the damage that the rows show."""
+    """Score both on tonight's rows. Returns the outcome, and the damage."""
     challenger, model, hidden = fitted.model, champion.model, _unfair_columns(this, fitted, champion.model)
-    compared = partial(
-        compare,
-        challenger,
-        reader=fitted.reader,
-        source=this.source,
-        engine=this.engine,
-        newest=fitted.newest,
+    sums = _compared(this, fitted, model, hidden)
+    damaged, changed = (
+        _lost(this, fitted, champion, sums.sightings),
+        _changed(this, fitted, champion, sums, hidden),
     )
-    sums, damaged = compared(model, hidden=hidden), []
-    findings = drift.compare(model.reference, sums.drift) if model.reference and sums.drift else []
-    if _has_same_task(this, champion):
-        misfit = not hidden and _no_longer_fits(champion, challenger, sums)
-        rescaled = damage.rescaled(challenger, findings, this.settings.time)
-        if seen := sums.sightings:
-            damaged = [
-                *damage.changed(model, challenger, seen, rescaled, misfit),
-                *damage.thinned(model, challenger, seen),
-            ]
-        if misfit and not damaged:  # No known rows show it, as in format 1, which kept none.
-            damaged = [*rescaled.values()]
+    if changed and (damaged or not _is_repaired(this, fitted, champion, hidden)):
+        damaged += changed
     if not _has_seen_the_entities(challenger, champion):
         terms = f" The champion was judged without {', '.join(map(repr, hidden))}." if hidden else ""
         outcome = outcome_of(challenger, model, sums, champion.deficit, terms)
     elif retrained := _retrained(this, champion):
         terms = " The champion's settings were trained again, with each entity's rows kept together."
-        outcome = outcome_of(challenger, retrained, compared(retrained, hidden=()), champion.deficit, terms)
+        outcome = outcome_of(
+            challenger, retrained, _compared(this, fitted, retrained, ()), champion.deficit, terms
+        )
     else:
         new, old = (record["metrics"]["log_loss"] for record in (fitted.record, champion.record))
         figures = f"Its log loss is {new:.4f}; the champion's {old:.4f} was measured on entities that it had learnt from."
@@ -149,7 +202,7 @@ def _against(this: Fitting, fitted: Fitted, champion: Champion) -> tuple[Outcome
     is_whole = not damaged and {*model.specs} <= {*challenger.specs}
     if is_whole and not outcome.passed and sums.sightings and sums.sightings.have_moved:
         outcome = replace(outcome, sentence=f"{outcome.sentence} {NEEDS_ID}")
-    messages = [finding["message"] for finding in findings if finding["column"] not in hidden]
+    messages = [finding["message"] for finding in _drift(model, sums) if finding["column"] not in hidden]
     return replace(outcome, kept=outcome.kept | {"drift": messages}), damaged
 
 

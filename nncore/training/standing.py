@@ -89,6 +89,8 @@ class Outcome:
     figures: str
     #: What the version's record keeps of it.
     kept: dict[str, Any] = field(default_factory=dict)
+    #: Whether it passed with a lower log loss than the champion's.
+    is_ahead: bool = False
 
 
 def outcome_of(challenger: Model, champion: Model, sums: Comparison, deficit: float, terms: str) -> Outcome:
@@ -111,4 +113,5 @@ def outcome_of(challenger: Model, champion: Model, sums: Comparison, deficit: fl
         metrics = sums.outcomes.metrics(champion.network, 0.0, champion.target.names)
         kept["champion_metrics"] = metrics | {"log_loss": metrics["log_loss"] - old_gain, "cost": None}
     figures = f"On this data its {standing.figures()}.{terms}"
-    return Outcome(standing.passes(deficit), standing.sentence(deficit) + terms, figures, kept)
+    passed = standing.passes(deficit)
+    return Outcome(passed, standing.sentence(deficit) + terms, figures, kept, passed and standing.gap < 0)

@@ -54,7 +54,7 @@ def opened(job: Pipeline, run: Run) -> Iterator[Training]:
     with engine_for(job.memory, job.scheduler) as engine:
         prints, version = engine.map(sources.fingerprint, files), registry.champion()
         recipe = settings.model_dump(exclude={"data"}), job.reading.model_dump(), job.gate.model_dump()
-        champion = Champion(version, registry.load(version), registry.record(version)) if version else None
+        champion = _champion(registry, version) if version else None
         origin = registry.resolve(settings.warm_start) if settings.warm_start and version else None
         provenance = {
             "settings": json.loads(without_credentials(json.dumps(settings.model_dump()))),
@@ -80,6 +80,17 @@ def opened(job: Pipeline, run: Run) -> Iterator[Training]:
             champion=champion,
             provenance=provenance,
         )
+
+
+def _champion(registry: Registry, version: int) -> Champion:
+    record = registry.record(version)
+    verdict = record.get("gate") or {}
+
+    def predecessor() -> Champion | None:
+        earlier = verdict.get("passed") and verdict.get("champion")
+        return _champion(registry, earlier) if earlier and earlier in registry.versions() else None
+
+    return Champion(version, registry.load(version), record, predecessor)
 
 
 @task

@@ -258,3 +258,42 @@ def test_many_changed_labels_are_damage_even_if_the_champions_log_loss_hides_the
     labels = np.concatenate([np.roll(rows["y"][:200], 1), rows["y"][200:]])
     result = job.night(rows | {"y": labels})
     assert not result["promoted"] and "now have another label" in result["reason"]
+
+
+@with_and_without_an_id
+def test_an_export_that_was_cut_short_is_named(job):
+    result = job.night(taken(T, slice(1700)))
+    assert not result["promoted"] and "1,700 rows, against 2,000, and lacks the last 1" in result["reason"]
+
+
+@with_and_without_an_id
+def test_dropping_the_oldest_rows_is_no_damage_in_either_order_of_the_file(job):
+    assert not job.night(taken(T, slice(300, None)), promote=False)["damage"]
+    assert not job.night(grown(orders(300, ROWS), taken(T, slice(1700))))["damage"]
+
+
+@with_and_without_an_id
+def test_labels_that_a_small_class_has_lost_are_named(job):
+    result = job.night(T | {"y": np.where((T["y"] == "fraud") & (DRAWS < 0.12), "paid", T["y"])})
+    assert not result["promoted"] and "of the class 'fraud' now have another label" in result["reason"]
+
+
+def test_mild_damage_that_passed_does_not_lock_sound_data_out(job, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("nncore.training.gate._changed", lambda *_: [])
+        assert job.night(T | {"x5": T["x5"] * 100})["promoted"]
+    assert job.night(grown(T, orders(60, ROWS)))["promoted"]
+
+
+def test_undoing_a_change_that_was_accepted_by_hand_is_damage(job):
+    assert job.night(T | {"x5": T["x5"] * 100})["damage"]
+    job.registry.promote(2, "by hand")
+    assert job.night(T)["damage"]
+
+
+def test_a_change_of_concept_is_followed_though_its_backtest_fails(tmp_path):
+    job, columns = Job(tmp_path, id="id", time="day"), grown(T, orders(400, ROWS, (-1.6, -1.1, 0.7, 0.3)))
+    columns["day"] = np.datetime64("2026-01-01") + columns["id"] // 20
+    job.night(taken(columns, slice(ROWS)))
+    result = job.night(columns)
+    assert result["promoted"] and "Earlier rows did not predict the later ones" in result["reason"]
