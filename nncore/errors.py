@@ -1,5 +1,6 @@
 """The errors that users can mend, and the limits past which input is refused."""
 
+import json
 import re
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -25,6 +26,10 @@ _CLIENTS = {
     "httpx",
     "paramiko",
 }
+#: A shorter secret is not looked for in text, where it would also match ordinary words and paths.
+_MIN_SECRET_CHARACTERS = 8
+#: The secrets that this process has read from its environment, and what is shown for each.
+_secrets: dict[str, str] = {}
 
 
 class UserError(ValueError):
@@ -69,8 +74,16 @@ def listing(values: Iterable[object], most: int = 12) -> str:
     return ", ".join(shown[:most]) + rest
 
 
+def keep_secret(value: str, shown: str) -> None:
+    """From now on, `without_credentials` replaces this value by `shown`."""
+    if len(value) >= _MIN_SECRET_CHARACTERS:
+        _secrets[value] = _secrets[json.dumps(value)[1:-1]] = shown
+
+
 def without_credentials(text: str) -> str:
-    """Text in which no URL has a user, a password or a signed query."""
+    """Text that holds no known secret, and in which no URL has a user, a password or a signed query."""
+    for value, shown in _secrets.items():
+        text = text.replace(value, shown)
 
     def container(found: re.Match[str]) -> str:
         return found[0] if ":" not in found[0] and text.endswith(_CONTAINER_SCHEMES, 0, found.start()) else ""

@@ -1,16 +1,17 @@
 """The pipeline file: YAML, read so that nothing is lost or guessed, and every mistake has its line."""
 
 import os
-import re
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 
 from nncore.errors import MAX_PIPELINE_BYTES, UserError
 from nncore.spec import Pipeline
 from thetapipe.serving.schedules import check_schedule
-from thetapipe.settings import Key, anchored, validate
+from thetapipe.settings import resolved
+from thetapipe.variables import Key, whole_number_or_text
 
 _MAX_DEPTH = 8  # No setting is nested half as deep, and an alias may contain itself.
 _MAX_VALUES = MAX_PIPELINE_BYTES // 2  # As many as fit in a file without aliases.
@@ -19,25 +20,60 @@ _REMEDIES = {
     "'\\t'": "Indent with spaces, not tabs.",
     "alias": 'A value that starts with * needs quotes, as in "*/15 * * * *" or "*.csv".',
     "escape": "Put a value that holds a backslash in single quotes.",
+    "but got '{'": 'Inside [ ] or { }, a value with a variable needs quotes, as in ["${INBOX}"].',
     "single document": "Keep one pipeline in a file.",
     "": "Indent with plain spaces, put one after each colon, and quote a value that holds punctuation.",
 }
 
 
-def load_pipeline(path: str | os.PathLike[str]) -> Pipeline:
-    """Read a pipeline file. Its relative paths start at its own folder."""
-    file = Path(path)
-    lines: dict[Key, int] = {}
-    characters = 0
+class PipelineFile(NamedTuple):
+    """A pipeline file as it is written: its variables are not filled in, and its paths may be relative."""
 
-    def place(key: Key) -> str:
-        known = max((key[:n] for n in range(len(key) + 1) if key[:n] in lines), key=len)
+    path: str
+    settings: Any
+    #: The line of each key, as in {"train.label": 4}.
+    lines: dict[str, int]
+
+    def place(self, key: Key) -> str:
+        known = next((key[:n] for n in range(len(key), 0, -1) if _dotted(key[:n]) in self.lines), ())
         name = ".".join(part for part in known or key if isinstance(part, str))
-        return f"{file}, line {lines[known]}" + (f", {name}" if name else "")
+        return f"{self.path}, line {self.lines.get(_dotted(known), 1)}" + (f", {name}" if name else "")
+
+    def job(self, place: Callable[[Key], str] | None = None) -> Pipeline:
+        """The job, with the variables of this process."""
+        file = Path(self.path)
+        job = resolved(self.settings, place or self.place, file.absolute().parent)
+        return job.model_copy(update={"name": job.name or file.stem})
+
+    def checked(self) -> Pipeline:
+        """The job, if its sections also fit together."""
+        job = self.job()
+        if job.score.data and not job.score.out:
+            raise UserError(
+                f"{self.place(('score',))}: there is no `out`. Add the folder that the scores go to."
+            )
+        check_schedule(job, lambda name: self.place(("schedule", name)))
+        return job
+
+
+def _dotted(key: Key) -> str:
+    return ".".join(map(str, key))
+
+
+def load_pipeline(path: str | os.PathLike[str]) -> Pipeline:
+    """Read a pipeline file. Its relative paths start at its own folder, and its variables are filled in."""
+    return read_pipeline(path).checked()
+
+
+def read_pipeline(path: str | os.PathLike[str]) -> PipelineFile:
+    file = Path(path)
+    lines: dict[str, int] = {}
+    place = PipelineFile(str(file), None, lines).place
+    characters = 0
 
     def plain(node: yaml.Node, key: Key, line: int) -> Any:
         nonlocal characters
-        lines[key] = line
+        lines[_dotted(key)] = line
         characters += len(str(key[-1])) if key else 0
         characters += len(node.value) if isinstance(node, yaml.ScalarNode) else 0
         if characters > _MAX_CHARACTERS:
@@ -63,11 +99,7 @@ def load_pipeline(path: str | os.PathLike[str]) -> Pipeline:
             mapping[name.value] = plain(value, (*key, name.value), at)
         return mapping
 
-    job = validate(plain(_compose(file), (), 1), place)
-    if job.score.data and not job.score.out:
-        raise UserError(f"{place(('score',))}: there is no `out`. Add the folder that the scores go to.")
-    check_schedule(job, lambda name: place(("schedule", name)))
-    return anchored(job.model_copy(update={"name": job.name or file.stem}), file.absolute().parent)
+    return PipelineFile(str(file), plain(_compose(file), (), 1), lines)
 
 
 def _scalar(node: yaml.ScalarNode) -> str | int | None:
@@ -75,9 +107,7 @@ def _scalar(node: yaml.ScalarNode) -> str | int | None:
     text: str = node.value
     if node.style:
         return text
-    if text in ("", "~", "null"):
-        return None
-    return int(text) if re.fullmatch(r"0|[1-9][0-9]{0,17}", text) else text
+    return None if text in ("", "~", "null") else whole_number_or_text(text)
 
 
 def _compose(file: Path) -> yaml.Node:

@@ -1,6 +1,7 @@
 """Settings as users give them, made into a job: validated, with paths anchored and mistakes explained."""
 
 import os
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -10,9 +11,7 @@ from pydantic_core import ErrorDetails
 
 from nncore.errors import UserError, nearest, without_credentials
 from nncore.spec import Pipeline
-
-Key = tuple[str | int, ...]
-"""The path to one value, such as ("train", "hidden", 0)."""
+from thetapipe.variables import Key, filled, has_variable
 
 #: An error lists so many mistakes at most, so that it fits on a screen.
 MAX_MISTAKES = 20
@@ -24,20 +23,29 @@ _EXPECTED = {
 }
 
 
-def validate(given: Any, place: Callable[[Key], str]) -> Pipeline:
-    """The job, or one error with a line for each mistake. `place` says where a key was given."""
+def resolved(given: Any, place: Callable[[Key], str], folder: Path | None = None) -> Pipeline:
+    """The job as this process runs it: with its variables filled in, and its paths started at `folder`."""
+    job = validate(filled(given, place), place, written=given)
+    return _anchored(job, folder, place) if folder else job
+
+
+def validate(given: Any, place: Callable[[Key], str], written: Any = None) -> Pipeline:
+    """The job, or one error with a line for each mistake.
+
+    `place` says where a key was given. `written` has the settings before their variables were filled in.
+    """
     try:
         return Pipeline.model_validate(given)
     except ValidationError as error:
         causes: dict[str, list[str]] = {}
         for detail in error.errors():
-            key, cause = _explain(detail)
+            key, cause = _explain(detail, written)
             causes.setdefault(place(key), []).append(cause)
         lines = [f"{where}: {'; or '.join(dict.fromkeys(found))}" for where, found in causes.items()]
         raise UserError("\n".join(lines[:MAX_MISTAKES])) from None
 
 
-def _explain(detail: ErrorDetails) -> tuple[Key, str]:
+def _explain(detail: ErrorDetails, written: Any) -> tuple[Key, str]:
     key, value = detail["loc"], detail["input"]
     cause = _EXPECTED.get(detail["type"], detail["msg"].removeprefix("Value error, "))
     cause = cause.replace("Input should be", "expected").split(", unable to")[0]
@@ -47,7 +55,11 @@ def _explain(detail: ErrorDetails) -> tuple[Key, str]:
                 return (*key, name), _misplaced(name) or cause
     if isinstance(value, dict | list):
         return key, cause
-    cause += f", not {str(value)[:60]!r}"
+    for part in key:
+        written = written.get(part) if isinstance(written, dict) else written
+    if has_variable(written):  # Its value may be a secret.
+        return key, f"{cause}, which {without_credentials(str(written))[:60]} does not give"
+    cause += f", not {without_credentials(str(value))[:60]!r}"
     if detail["type"] == "literal_error":
         hint = nearest(str(value), detail["ctx"]["expected"].split("'")[1::2])
         cause += f". {hint}" if hint.endswith("?") else ""
@@ -64,19 +76,24 @@ def _misplaced(name: str) -> str:
     return f"{name!r} is not a setting here. It belongs {' or '.join(homes)}." if homes else ""
 
 
-def anchored(job: Pipeline, folder: Path) -> Pipeline:
+def _anchored(job: Pipeline, folder: Path, place: Callable[[Key], str]) -> Pipeline:
     """The job with its relative paths started at `folder`, so that it means the same anywhere."""
 
-    def path(text: str) -> str:
+    def path(text: str, *key: str) -> str:
+        if "\n" in (text := text.strip("\r\n")):
+            raise UserError(f"{place(key)}: this path has several lines. Give one path.")
         if not text or "://" in text:
             return text
-        return os.path.normpath(os.path.join(folder, os.path.expanduser(text)))
+        whole = os.path.normpath(os.path.join(folder, os.path.expanduser(text)))
+        if (bare := re.match(r"\$([A-Za-z_]\w*)", text)) and not (folder / Path(text).parts[0]).exists():
+            raise UserError(f"{place(key)}: a variable needs braces. Write ${{{bare[1]}}}.")
+        return whole
 
     given = job.model_dump()
-    given["model"], given["score"]["out"] = path(job.model), path(job.score.out)
-    given["evaluate"]["scores"] = path(job.evaluate.scores)
+    given["model"], given["score"]["out"] = path(job.model, "model"), path(job.score.out, "score", "out")
+    given["evaluate"]["scores"] = path(job.evaluate.scores, "evaluate", "scores")
     for section in ("train", "score", "evaluate"):
-        given[section]["data"] = [path(text) for text in given[section]["data"]]
+        given[section]["data"] = [path(text, section, "data") for text in given[section]["data"]]
     return Pipeline.model_validate(given)
 
 

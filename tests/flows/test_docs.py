@@ -42,7 +42,7 @@ def test_the_tutorial_runs(repository, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["tutorial", "pipeline", "operating"])
-def test_every_command_parses_and_every_pipeline_file_loads(repository, tmp_path, name):
+def test_every_command_parses_and_every_pipeline_file_loads(repository, tmp_path, name, monkeypatch):
     found = blocks(repository / f"docs/{name}.md")
     commands = [
         line
@@ -54,6 +54,8 @@ def test_every_command_parses_and_every_pipeline_file_loads(repository, tmp_path
         app.parse_args(shlex.split(command, comments=True), exit_on_error=False)
     for text in [text for language, text in found if language == "yaml"]:
         (tmp_path / "job.yaml").write_text(text)
+        for variable in re.findall(r"\$\{(\w+)\}", text):
+            monkeypatch.setenv(variable, "value")
         assert load_pipeline(tmp_path / "job.yaml").model
 
 

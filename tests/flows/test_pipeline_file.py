@@ -94,6 +94,10 @@ MISTAKES = {
     "model: m\n" + "#" * MAX_PIPELINE_BYTES: ["256 KiB"],
     b"model: caf\xe9\n": ["UTF-8"],
     "# nothing": ["empty"],
+    "name: a\nmodel: ${NO_SUCH_ROOT}/churn": ["line 2, model", "NO_SUCH_ROOT is not set"],
+    "model: ${ROOT/churn": ["line 1", "${NAME:-default}"],
+    "model: $ROOT/churn": ["line 1", "Write ${ROOT}"],
+    "model: m\ntrain: {data: ${ROOT}/a.csv}": ["line 2", "a variable needs quotes"],
 }
 
 
@@ -155,3 +159,37 @@ def test_the_schema_takes_the_short_forms_and_refuses_a_misspelt_key(repository)
 )
 def test_credentials_are_taken_out_of_urls(text, clean):
     assert without_credentials(text) == clean
+
+
+def test_variables_are_filled_into_any_value(load, monkeypatch, tmp_path):
+    for name, value in {"ROOT": "/srv", "UNITS": "32", "SHARE": "0.25", "ZIP": "010", "BLANK": ""}.items():
+        monkeypatch.setenv(name, value)
+    job = load(
+        "model: ${ROOT}/churn\nnotify: ['${BLANK:-}']\ntrain:\n  data: ${BLANK:-rows}/a.csv\n"
+        "  hidden: ['${UNITS}', 8]\n  rejects: ${SHARE}\n  scaling: ${BLANK:-no}\n  seed: ${BLANK:-}\n"
+        "  label: ${ZIP}\n  id: $${ROOT}\n  ignore: $id"
+    )
+    train = job.train
+    assert (job.model, job.notify, train.data) == ("/srv/churn", [], [str(tmp_path / "rows/a.csv")])
+    assert (train.hidden, train.rejects, train.scaling, train.seed) == ([[32, 8]], 0.25, False, 0)
+    assert (train.label, train.id, train.ignore) == ("010", "${ROOT}", ["$id"])
+    with pytest.raises(UserError, match="BLANK is empty"):
+        load("model: ${BLANK}/churn")
+
+
+@pytest.mark.parametrize(
+    ("url", "value"),
+    [
+        ("${SOURCE}", "postgresql://ann:hunter2@host/db"),
+        ("https://ann:${SOURCE}@host/a.csv", 'a/b #?"hunter2'),
+        ("https://host/${API_TOKEN}/a.csv", "hunter2-in-a-path"),
+    ],
+)
+def test_the_value_of_a_secret_is_never_shown(load, monkeypatch, url, value):
+    monkeypatch.setenv("SOURCE", value)
+    monkeypatch.setenv("API_TOKEN", value)
+    (data,) = load(f"model: m\ntrain:\n  data: {url}").train.data
+    assert "hunter2" in data and "hunter2" not in without_credentials(f"{data} cannot be read")
+    with pytest.raises(UserError, match=r"line 3, train\.steps") as error:
+        load("model: m\ntrain:\n  steps: ${SOURCE}")
+    assert "hunter2" not in str(error.value) and "${SOURCE}" in str(error.value)

@@ -9,7 +9,8 @@ from pydantic.fields import FieldInfo
 
 from nncore.errors import UserError
 from nncore.spec import Pipeline
-from thetapipe.settings import Key, validate
+from thetapipe.settings import validate
+from thetapipe.variables import Key
 
 Json = Annotated[bool, Parameter(negative="", help="Print the result as one JSON object.")]
 
