@@ -168,6 +168,19 @@ class Registry:
         """Each move of the alias, oldest first: time, version, previous, action, reason."""
         return [entry for entry in self._log() if entry["action"] != "prune"]
 
+    def standings(self, versions: list[int] | None = None) -> dict[int, str]:
+        """Of these versions, or all: champion, former champion, rolled back, rejected or not promoted."""
+        served = {}
+        for move in self.log():
+            served[move["previous"]] = "rolled back" if move["action"] == "rollback" else "former champion"
+            served[move["version"]] = "champion"
+        return {
+            each["version"]: served.get(
+                each["version"], "rejected" if each["passed"] is False else "not promoted"
+            )
+            for each in self.summaries(versions)
+        }
+
     def rollback_target(self) -> int | None:
         """The version that a rollback would restore, if there is one."""
         return next(iter(_rollback_stack(self._log())[-2:-1]), None)

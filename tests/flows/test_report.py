@@ -84,3 +84,30 @@ def test_the_report_has_every_part(cli, customers):
         assert part in text
     plots = ["Cost by step", "Confusion matrix", "Confusion matrix", "Loss by rows", "Log loss by evaluation"]
     assert re.findall(r'alt="(.*?)"', page) == plots
+
+
+def test_show_and_list_give_the_present_status(cli, customers):
+    def page(model):
+        assert cli(f"models show --model {model} --html report.html").status == 0
+        return " ".join(as_text(Path("report.html").read_text()).split())
+
+    def standings():
+        return [each["standing"] for each in cli("models list --model m --json").json["versions"]]
+
+    customers("noise.csv", noise=True)
+    for _ in range(2):
+        cli("train noise.csv --label churn --id customer --model m --hidden 0")
+    assert standings() == ["champion", "rejected"]
+    assert "It has never been champion. The champion is version 1." in page("m@2")
+
+    cli("models promote --model m@2 --reason", "The audit asked for it.")
+    assert standings() == ["former champion", "champion"]
+    assert "rejected" not in cli("models list --model m").out
+    assert "It is the champion" in (text := page("m")) and "The audit asked for it." in text
+    assert "Not promoted" not in text and "stays champion" not in text
+    assert "It was champion until" in (text := page("m@1")) and "Promoted to champion" not in text
+
+    cli("models rollback --model m --reason", "Complaints.")
+    assert standings() == ["champion", "rolled back"]
+    assert "It is the champion" in page("m")
+    assert "until it was rolled back" in (text := page("m@2")) and "Complaints." in text

@@ -13,7 +13,7 @@ from thetapipe.command.terminal import note, say, say_json, say_table
 from thetapipe.jobs import whole_registry
 from thetapipe.reports import report
 from thetapipe.reports.markdown import as_page
-from thetapipe.reports.phrases import count, measures, shape
+from thetapipe.reports.phrases import Result, count, measures, shape
 from thetapipe.reports.report import sentences
 from thetapipe.serving import api
 
@@ -27,7 +27,10 @@ Model = Annotated[str, Parameter(help="The registry: a folder or URL. Add @7 or 
 def list_(*, model: Model, json: Json = False) -> None:
     """List the versions."""
     registry, _ = Registry.parse(model)
-    champion, versions = registry.resolve("champion"), registry.summaries()
+    champion, standings = registry.resolve("champion"), registry.standings()
+    versions: list[Result] = [
+        each | {"standing": standings[each["version"]]} for each in registry.summaries([*standings])
+    ]
     if json:
         return say_json({"champion": champion, "versions": versions})
     rows = [
@@ -37,11 +40,22 @@ def list_(*, model: Model, json: Json = False) -> None:
             shape(each["layers"]),
             f"{each['rows']:,}" if each.get("rows") else "",
             *(measures(each).get(name, "") for name in ("accuracy", "log loss")),
-            "champion" if each["version"] == champion else "rejected" if each["passed"] is False else "",
+            each["standing"],
         ]
         for each in versions
     ]
-    return say_table(["Version", "Created (UTC)", "Layers", "Rows", "Accuracy", "Log loss", ""], rows)
+    return say_table(["Version", "Created (UTC)", "Layers", "Rows", "Accuracy", "Log loss", "Status"], rows)
+
+
+def _as_it_stands(registry: Registry, version: int) -> Result:
+    """A version's record, with its present status and the last entry of the log that concerns it."""
+    record, log = registry.record(version), registry.log()
+    moves = [move for move in log if version in (move["version"], move["previous"])]
+    return record | {
+        "champion": log[-1]["version"],
+        "standing": registry.standings([version])[version],
+        "last_move": moves[-1] if moves else None,
+    }
 
 
 @models.command
@@ -52,18 +66,14 @@ def show(*, model: Model, html: Path | None = None, json: Json = False) -> None:
         html: Also write the version's report to this file, as one self-contained page.
     """
     registry, ref = Registry.parse(model)
-    record = registry.record(registry.resolve(ref))
+    record = _as_it_stands(registry, registry.resolve(ref))
     if html:
         title = f"{Path(registry.url).name}, version {record['version']}"
         track = [each for each in registry.evaluations() if each["version"] == record["version"]]
         html.write_text(as_page(title, report.markdown(title, {"train": record}, track)), encoding="utf-8")
-    champion = registry.champion()
     if json:
-        return say_json(record | {"champion": champion})
-    return say(
-        *sentences("train", record),
-        f"Saved {record['created'][:19]} UTC. The champion is now version {champion}.",
-    )
+        return say_json(record)
+    return say(*sentences("train", record), f"Saved {record['created'][:19]} UTC.")
 
 
 @models.command
@@ -93,9 +103,13 @@ def promote(*, model: Model, reason: str = "Promoted by hand.") -> None:
 
 
 @models.command
-def rollback(*, model: Model) -> None:
-    """Go back to the champion before this one."""
-    _announce(model, whole_registry(model, "models rollback").rollback())
+def rollback(*, model: Model, reason: str = "") -> None:
+    """Go back to the champion before this one.
+
+    Args:
+        reason: Why, for the log.
+    """
+    _announce(model, whole_registry(model, "models rollback").rollback(reason))
 
 
 def _announce(model: str, version: int) -> None:

@@ -1,5 +1,6 @@
 """What a training did, or would do: its summary in sentences, and the details of its report."""
 
+import re
 from collections import Counter
 
 from rich.filesize import decimal as _size
@@ -11,6 +12,7 @@ from thetapipe.reports.phrases import Result, count, listed, shape, threshold
 from thetapipe.reports.sections import classes, curves, metrics_table, rejects
 
 _COSTS = {"cost": "training cost J(Θ)", "validation": "validation log loss"}
+_ADVICE = r" (It waits for `thetapipe models promote`|If that is meant, promote this version by hand)\."
 
 
 def sentences(result: Result) -> list[str]:
@@ -19,7 +21,7 @@ def sentences(result: Result) -> list[str]:
         return [f"The data and settings are those of version {version}, so nothing was trained."]
     network = f"Version {version}: a {shape(result['layers'])} network"
     if "imported_from" in result:
-        return [f"{network}, imported from {result['imported_from']}."]
+        return [f"{network}, imported from {result['imported_from']}.", *_present(result)]
     members = f" of {result['members']} members" if result.get("members", 1) > 1 else ""
     lines = [f"{network}{members}, trained on {count(result['rows'], 'row')} in {result['seconds']:.1f} s."]
     roles = Counter(column["role"] for column in result["columns"])
@@ -27,15 +29,50 @@ def sentences(result: Result) -> list[str]:
     if metrics := result.get("metrics"):
         lines.append(f"On {count(metrics['rows'], result['metrics_on'] + ' row')}: {listed(metrics)}.")
     lines += [*_entity_sentences(result.get("entities")), *threshold(result), *findings(result)]
+    return [*lines, *(_present(result) if "standing" in result else [_verdict(result)])]
+
+
+def _verdict(result: Result) -> str:
+    """What became of a version at the end of its training."""
     gate = result["gate"]
     trial, first = not result["settings"].get("promote", True), gate["champion"] is None
     if result.get("promoted", (gate["passed"] and not trial) or first):
-        return [*lines, f"Promoted to champion. {gate['reason']}"]
+        return f"Promoted to champion. {gate['reason']}"
     if trial and not first:
-        return [*lines, f"Saved as a trial: version {gate['champion']} stays champion. {gate['reason']}"]
+        return f"Saved as a trial: version {gate['champion']} stays champion. {gate['reason']}"
     if gate["passed"] or first:
-        return [*lines, "Not promoted: another version became champion while it trained."]
-    return [*lines, f"Not promoted: version {gate['champion']} stays champion. {gate['reason']}"]
+        return "Not promoted: another version became champion while it trained."
+    return f"Not promoted: version {gate['champion']} stays champion. {gate['reason']}"
+
+
+def without_advice(reason: str) -> str:
+    """The gate's reason, without its advice to promote by hand."""
+    return re.sub(_ADVICE, "", reason)
+
+
+def _present(record: Result) -> list[str]:
+    """A stored version's status today. Promotions and rollbacks may have overruled the gate since."""
+    if "standing" not in record:
+        return []
+    champion, move, gate = record["champion"], record["last_move"], record.get("gate")
+    when = f"{move['time'][:19].replace('T', ' ')} UTC" if move else ""
+    status = {
+        "champion": f"It is the champion, since {when}.",
+        "former champion": f"It was champion until {when}. The champion is now version {champion}.",
+        "rolled back": f"It was champion until it was rolled back at {when}. The champion is now version {champion}.",
+    }.get(record["standing"], f"It has never been champion. The champion is version {champion}.")
+    reason = gate["reason"] if gate else ""
+    lines = [status]
+    is_by_hand = record["standing"] == "champion" and move["previous"] and move["reason"] != reason
+    if is_by_hand or record["standing"] == "rolled back":
+        lines.append(f"The reason given: {move['reason']}")
+    if gate:
+        # The gate's advice to promote by hand is out of date once that has been done.
+        told = without_advice(reason) if move else reason
+        lines.append(
+            f"When it was trained, it {'passed' if gate['passed'] else 'did not pass'} the gate. {told}"
+        )
+    return lines
 
 
 def plan_sentences(plan: Result) -> list[str]:
@@ -86,7 +123,7 @@ def details(record: Result) -> list[str]:
     metrics, gate, history = record["metrics"], record["gate"], record["history"]
     rivals = {
         f"Version {record['version']}": metrics,
-        f"Champion ({gate['champion']})": gate["champion_metrics"],
+        f"Champion{' then' * ('standing' in record)} ({gate['champion']})": gate["champion_metrics"],
     }
     candidates = [
         [
