@@ -16,7 +16,10 @@ _PAGE = """<!doctype html>
 body {{ font: 15px/1.5 system-ui, sans-serif; max-width: 50rem; margin: 2rem auto; padding: 0 1rem }}
 table {{ border-collapse: collapse; font-variant-numeric: tabular-nums }}
 th, td {{ padding: .2rem 1.2rem .2rem 0; border-bottom: 1px solid #ddd; text-align: left }}
-p, td {{ overflow-wrap: anywhere }} img {{ max-width: 100% }}
+p, td, li, pre {{ overflow-wrap: anywhere }} img {{ max-width: 100% }}
+pre {{ white-space: pre-wrap; background: #f3f3f3; padding: .5rem .8rem }}
+blockquote {{ margin: 1rem 0; padding: .1rem 1rem; border-left: 4px solid #c62828; background: #fdf1f0 }}
+blockquote > * {{ margin: .4rem 0 }} hr {{ margin: 3rem 0 }}
 </style></head><body>
 {body}</body></html>
 """
@@ -39,6 +42,13 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     lines = ["| " + " | ".join(escape(cell, MAX_CELL_CHARACTERS) for cell in row) + " |" for row in shown]
     rest = f"\n\nAnd {len(rows) - MAX_TABLE_ROWS:,} more." if len(rows) > MAX_TABLE_ROWS else ""
     return "\n".join([lines[0], "|" + " --- |" * len(header), *lines[1:]]) + rest
+
+
+def code(command: str) -> str:
+    """A block that can be copied as it is; nothing if it is empty."""
+    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", command)), default=0))
+    shown = re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", command)
+    return f"{fence}\n{shown}\n{fence}" if command else ""
 
 
 def image(about: str, png: bytes) -> str:

@@ -1,10 +1,27 @@
 """The phrases that the summaries of all flows share."""
 
 from collections.abc import Mapping
-from typing import Any
+from datetime import UTC, datetime
+from typing import Any, NamedTuple
 
 Result = dict[str, Any]
 """What a flow returns, and `--json` prints."""
+
+
+class Figure(NamedTuple):
+    """A figure that judges scores: its key in metrics, its name, and the key of what guessing would get."""
+
+    key: str
+    name: str
+    guess: str = ""
+
+    @property
+    def title(self) -> str:
+        return self.name[0].upper() + self.name[1:]
+
+
+#: The figures by which a status judges served scores. A lower loss is better.
+LOSS, RANKING = Figure("log_loss", "log loss", "guess_log_loss"), Figure("auc", "AUC")
 
 
 def count(number: int, noun: str) -> str:
@@ -35,3 +52,22 @@ def threshold(result: Result) -> list[str]:
     return [
         f"The positive class is {result['positive']!r}, predicted from a threshold of {result['threshold']:.3g}."
     ]
+
+
+def moment(stamp: str) -> datetime:
+    """A stored time or date. One without a zone is in UTC."""
+    found = datetime.fromisoformat(stamp)
+    return found if found.tzinfo else found.replace(tzinfo=UTC)
+
+
+def span(seconds: float) -> str:
+    for unit, size, least in (("day", 86_400, 2), ("hour", 3600, 2), ("minute", 60, 1)):
+        if (number := int(seconds // size)) >= least:
+            return f"{number:,} {unit}" + "s" * (number > 1)
+    return "under a minute"
+
+
+def when(stamp: str, now: datetime) -> str:
+    """A past time, as in 2027-01-04 02:00 UTC (7 hours ago)."""
+    then = moment(stamp).astimezone(UTC)
+    return f"{then:%F %H:%M} UTC ({span((now - then).total_seconds())} ago)"

@@ -1,0 +1,204 @@
+"""A pipeline's status, for the terminal and as Markdown."""
+
+from collections.abc import Sequence
+
+from thetapipe.reports.markdown import code, escape, image, section, table
+from thetapipe.reports.phrases import LOSS, RANKING, Result, count, listed, moment, span, when
+from thetapipe.reports.tables import Table, number
+
+#: The terminal shows the served figures of so many periods, and a page those of so many, and as many versions.
+TERMINAL_PERIODS, PAGE_ROWS = 6, 15
+
+
+def headline(status: Result) -> str:
+    problems = len(status["problems"])
+    state = f"{count(problems, 'thing')} need{'s' * (problems == 1)} a person" if problems else "all is well"
+    return f"{status['name']}: {state}"
+
+
+def facts(status: Result) -> dict[str, str]:
+    """What an owner asks each morning, and the answers."""
+    if not (champion := status["champion"]):
+        return {}
+    now = moment(status["time"])
+    age = span((now - moment(champion["created"])).total_seconds())
+    how = "Restored by a rollback at" if champion["action"] == "rollback" else "Champion since"
+    reported = f" It reported {listed(champion['reported'])}." if champion["reported"] else ""
+    answers = {
+        "Champion": f"Version {champion['version']}, {age} old. {how} {when(champion['since'], now)}.{reported}",
+        "Served scores": _served(status),
+        "Last training": _training(status),
+        "Last scoring": _scoring(status),
+        "Inputs": _inputs(status["scoring"]),
+        "Schedules": " ".join(map(_schedule, status["schedules"])),
+    }
+    return {question: answer for question, answer in answers.items() if answer}
+
+
+def undo(status: Result) -> tuple[str, str]:
+    """How to undo the last promotion: a sentence, and the command."""
+    if not (way := status["undo"]):
+        return ("There is no earlier champion to go back to." if status["champion"] else ""), ""
+    champion = status["champion"]["version"]
+    return (
+        f"Go back to version {way['version']}. The next scoring redoes the rows of version {champion}.",
+        way["command"],
+    )
+
+
+def _served(status: Result) -> str:
+    if not (served := status["served"]):
+        return "Not judged yet. That takes outcomes: give `data` under `evaluate`, and run it." * bool(
+            status["scoring"]
+        )
+    rank = f", {RANKING.name} {served[RANKING.key]:.4f}" if served.get(RANKING.key) is not None else ""
+    text = f"On {count(served['rows'], 'row')} with outcomes: {_against_guess(served)}{rank}."
+    if (recent := served["recent"]) and recent["rows"] < served["rows"]:
+        text += f" On the {recent['rows']:,} since {recent['since']}: {_against_guess(recent)}."
+    return f"{text} Judged {when(served['time'], moment(status['time']))}."
+
+
+def _against_guess(figures: Result) -> str:
+    guess = f" (guessing: {figures[LOSS.guess]:.4f})" if figures.get(LOSS.guess) is not None else ""
+    return f"{LOSS.name} {number(figures.get(LOSS.key))}{guess}"
+
+
+def _training(status: Result) -> str:
+    if not (training := status["training"]):
+        return ""
+    now, run = moment(status["time"]), status["runs"].get("train")
+    fate = {"champion": "promoted", "former champion": "promoted, and replaced since"}
+    standing = fate.get(training["standing"], training["standing"])
+    if training["standing"] in fate and not training["passed"] and training["version"] > 1:
+        standing = f"{standing} by hand" if training["standing"] == "champion" else "champion for a time"
+    text = f"Version {training['version']}, {when(training['time'], now)}: {standing}. {training['reason']}"
+    if run and run.get("idle") and moment(run["time"]) > moment(training["time"]):
+        text += f" The run of {when(run['time'], now)} found nothing new."
+    return text
+
+
+def _scoring(status: Result) -> str:
+    if not (scoring := status["scoring"]):
+        return ""
+    success = scoring["last_success"]
+    text = (
+        f"Succeeded {when(success['time'], moment(status['time']))}."
+        if success
+        else "None has succeeded yet."
+    )
+    if rows := scoring["rows_by_version"]:
+        newest = sorted(rows.items(), reverse=True)
+        parts = [f"{held:,} by version {version}" for version, held in newest[:3]]
+        parts += [f"{sum(held for _, held in newest[3:]):,} by older ones"] if newest[3:] else []
+        by = f": {', '.join(parts)}" if len(rows) > 1 else f", all by version {newest[0][0]}"
+        text += f" {count(sum(rows.values()), 'row')} scored{by}."
+    return text + " A run is under way." * bool(scoring["running"])
+
+
+def _inputs(scoring: Result | None) -> str:
+    if not scoring:
+        return ""
+    counts = {
+        "new": scoring["unscored"],
+        "not whole yet": len(scoring["waiting"]),
+        "held back": len(scoring["held"]),
+        "bad": len(scoring["bad"]),
+    }
+    return (
+        ", ".join(f"{files:,} {state}" for state, files in counts.items() if files) or "None is waiting"
+    ) + "."
+
+
+def _schedule(each: Result) -> str:
+    state = (
+        "overdue"
+        if each["overdue"]
+        else f"due by {moment(each['due']):%F %H:%M} UTC"
+        if each["due"]
+        else "not watched"
+    )
+    return f"{each['flow']} ({each['schedule']}): {state}."
+
+
+def _figures(each: Result) -> list[object]:
+    return [f"{each['rows']:,}", number(each.get(LOSS.key)), number(each.get(RANKING.key))]
+
+
+def by_period(status: Result, most: int) -> Table:
+    """The newest periods, the newest first."""
+    periods = (status["served"] or {}).get("by_period", [])[::-1][:most]
+    return ["Period", "Version", "Rows", LOSS.title, RANKING.title, "Guessing"], [
+        [each["period"], each["version"], *_figures(each), number(each.get(LOSS.guess))] for each in periods
+    ]
+
+
+def _by_version(status: Result) -> Table:
+    served = {each["version"]: each for each in (status["served"] or {}).get("by_version", [])}
+    shown = [each for each in status["versions"][:-PAGE_ROWS] if each["standing"] == "champion"]
+    header = ["Version", "Trained", "Status", f"Reported {LOSS.name}"]
+    header += ["Rows judged", f"Served {LOSS.name}", f"Served {RANKING.name}"] if served else []
+    rows = [
+        [each["version"], each["created"][:10], each["standing"], number(each.get(LOSS.key))]
+        + (_figures(served[each["version"]]) if each["version"] in served else [""] * (len(header) - 4))
+        for each in reversed(shown + status["versions"][-PAGE_ROWS:])
+    ]
+    return header, rows
+
+
+def markdown(status: Result | Sequence[Result], plots: bool = False) -> str:
+    """One pipeline's status, or that of several, those that need a person first. `plots` loads Matplotlib."""
+    if not isinstance(status, dict):
+        ordered = sorted(status, key=lambda each: each["ok"])
+        index = "\n".join(f"- {escape(headline(each))}" for each in ordered)
+        pages = [markdown(each, plots) for each in ordered]
+        return "\n\n---\n\n".join([section("Pipelines", index, level=1)] * (len(pages) > 1) + pages)
+    way, command = undo(status)
+    answers = [f"- **{question}.** {escape(answer)}" for question, answer in facts(status).items()]
+    return section(
+        headline(status),
+        escape(f"As of {moment(status['time']):%F %H:%M} UTC."),
+        *map(_problem, status["problems"]),
+        "\n".join([*answers, *(f"- **Note.** {escape(note)}" for note in status["notes"])]),
+        section("To undo the last promotion", escape(way), code(command), level=2),
+        section(
+            "Served scores over time",
+            *_served_plots(status, plots),
+            table(*by_period(status, PAGE_ROWS)),
+            level=2,
+        ),
+        section("Versions", _versions_plot(status, plots), table(*_by_version(status)), level=2),
+        level=1,
+    )
+
+
+def _problem(problem: Result) -> str:
+    details = "\n".join(f"- {escape(line)}" for line in problem["details"])
+    parts = [
+        f"**{escape(problem['message'])}**",
+        details,
+        escape(problem["remedy"]),
+        code(problem["command"]),
+    ]
+    return "\n".join(f"> {line}" for line in "\n\n".join(filter(None, parts)).split("\n"))
+
+
+def _served_plots(status: Result, plots: bool) -> list[str]:
+    periods = (status["served"] or {}).get("by_period", [])
+    if not plots or len({each["period"] for each in periods}) < 2:
+        return []
+    from thetapipe.reports import status_plots
+
+    return [
+        image(f"Served {figure.name} by period", status_plots.served(periods, figure))
+        for figure in (LOSS, RANKING)
+        if any(each.get(figure.key) is not None for each in periods)
+    ]
+
+
+def _versions_plot(status: Result, plots: bool) -> str:
+    versions = [each for each in status["versions"] if each.get(LOSS.key) is not None]
+    if not plots or len(versions) < 2:
+        return ""
+    from thetapipe.reports import status_plots
+
+    return image(f"Reported {LOSS.name} by version", status_plots.reported(versions))

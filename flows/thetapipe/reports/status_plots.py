@@ -1,0 +1,80 @@
+"""The plots of the status page, as PNG."""
+
+import io
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any
+
+from matplotlib import dates
+from matplotlib.figure import Figure as Canvas
+from matplotlib.ticker import MaxNLocator
+
+from thetapipe.reports.phrases import LOSS, Figure, Result
+
+#: With more versions than there are colours, the served figures are drawn as one line.
+MAX_COLOURED_VERSIONS = 20
+_MARKS: dict[str, dict[str, Any]] = {
+    "champion": {"marker": "*", "s": 160, "color": "tab:green", "zorder": 3},
+    "former champion": {"marker": "o", "s": 22, "color": "tab:blue"},
+    "rolled back": {"marker": "v", "s": 40, "color": "tab:red"},
+    "not promoted": {"marker": "s", "s": 22, "color": "tab:orange"},
+    "rejected": {"marker": "x", "s": 26, "color": "tab:grey"},
+}
+
+
+def served(periods: Sequence[Result], shown: Figure) -> bytes:
+    """One figure by period, with a colour for each version that served, beside that of guessing."""
+    key, name, guess = shown
+    figure, axes = _axes("period", name)
+    versions = sorted({each["version"] for each in periods})
+    if len(versions) <= MAX_COLOURED_VERSIONS:
+        axes.plot(*_line(periods, key), color="0.8", linewidth=1)
+        for number, version in enumerate(versions):
+            own = [each for each in periods if each["version"] == version]
+            axes.plot(*_line(own, key), marker="os"[number // 10], markersize=4, label=f"version {version}")
+    else:
+        axes.plot(*_line(periods, key), marker=".", label="as served")
+    if guess:
+        axes.plot(
+            *_line(periods, guess), color="0.3", linestyle="--", linewidth=1, marker="_", label="guessing"
+        )
+    locator = dates.AutoDateLocator(minticks=3, maxticks=8)  # type: ignore[no-untyped-call]
+    axes.xaxis.set(major_locator=locator, major_formatter=dates.ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
+    return _finished(figure, axes)
+
+
+def reported(versions: Sequence[Result]) -> bytes:
+    """What each training reported, marked by what became of its version."""
+    figure, axes = _axes("version", f"reported {LOSS.name}")
+    for standing, mark in _MARKS.items():
+        if own := [each for each in versions if each["standing"] == standing]:
+            axes.scatter(
+                [each["version"] for each in own], [each[LOSS.key] for each in own], label=standing, **mark
+            )
+    axes.xaxis.set_major_locator(MaxNLocator(8, integer=True, min_n_ticks=1))
+    axes.margins(0.05, 0.15)
+    return _finished(figure, axes)
+
+
+def _line(periods: Sequence[Result], key: str) -> tuple[list[datetime], list[float]]:
+    """A point for each period: the mean over its versions, weighted by their rows."""
+    sums: dict[str, tuple[float, float]] = {}
+    for each in periods:
+        if each.get(key) is not None and each["rows"]:
+            total, rows = sums.get(each["period"], (0, 0))
+            sums[each["period"]] = total + each[key] * each["rows"], rows + each["rows"]
+    return [*map(datetime.fromisoformat, sums)], [total / rows for total, rows in sums.values()]
+
+
+def _axes(x_name: str, y_name: str) -> tuple[Canvas, Any]:
+    figure = Canvas((8, 2.8), layout="constrained")
+    axes = figure.add_subplot(xlabel=x_name, ylabel=y_name)
+    axes.spines[["top", "right"]].set_visible(False)
+    return figure, axes
+
+
+def _finished(figure: Canvas, axes: Any) -> bytes:
+    columns = 1 + len(axes.get_legend_handles_labels()[1]) // 14
+    figure.legend(frameon=False, loc="outside right upper", fontsize=8, ncols=columns)
+    figure.savefig(png := io.BytesIO(), format="png", dpi=100, metadata={"Software": None})
+    return png.getvalue()

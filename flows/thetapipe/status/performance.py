@@ -1,0 +1,103 @@
+"""How well the served scores did, and whether that needs a person."""
+
+from itertools import groupby
+from math import sqrt
+
+from nncore.store.registry import Registry
+from thetapipe.reports.phrases import LOSS, Result, count
+from thetapipe.status.findings import Findings
+
+#: The newest periods are pooled until they have so many rows. Fewer say too little.
+FEWEST_ROWS = 500
+#: Skill is the share of a guess's loss that the scores save. Under this share of the reported skill is far below it.
+LEAST_SHARE = 0.5
+#: Scores are of no use if their skill is nil, and clearly under this.
+USEFUL_SKILL = 0.02
+
+
+def served(
+    registry: Registry, evaluations: list[Result], log: list[Result], found: Findings
+) -> Result | None:
+    """The newest evaluation of served scores, with the periods before it from older ones."""
+    if not (track := [each for each in evaluations if each.get("served")]):
+        return None
+    periods: list[Result] = []
+    for evaluation in reversed(track):
+        start = min((each["period"] for each in periods), default="9999")
+        periods += [each for each in evaluation.get("by_period", []) if each["period"] < start]
+    periods.sort(key=lambda each: (each["period"], each["version"]))
+    stretches = _stretches(periods)
+    for stretch in stretches:
+        stretch |= _verdict(stretch, _reported(registry, stretch["version"]))
+    if stretches and stretches[0]["verdict"]:
+        _tell(stretches, log, found)
+    return track[-1] | {"by_period": periods, "recent": stretches[0] if stretches else None}
+
+
+def _stretches(periods: list[Result]) -> list[Result]:
+    """The newest two runs of periods that have enough rows to judge, newest first."""
+    stretches: list[Result] = []
+    pool: list[Result] = []
+    for _, same in groupby(reversed(periods), key=lambda each: each["period"]):
+        pool += [each for each in same if None not in (each.get(LOSS.key), each.get(LOSS.guess))]
+        if (rows := sum(each["rows"] for each in pool)) >= FEWEST_ROWS:
+            means = {
+                key: sum(each[key] * each["rows"] for each in pool) / rows for key in (LOSS.key, LOSS.guess)
+            }
+            versions = sorted({each["version"] for each in pool})
+            main = max(versions, key=lambda v: sum(each["rows"] for each in pool if each["version"] == v))
+            stretches.append(
+                {"since": pool[-1]["period"], "rows": rows, "version": main, "versions": versions} | means
+            )
+            pool = []
+        if len(stretches) == 2:
+            break
+    return stretches
+
+
+def _reported(registry: Registry, version: int) -> Result:
+    """What a version's training said of it. A pruned or imported one says nothing."""
+    return (registry.record(version).get("metrics") or {}) if version in registry.versions() else {}
+
+
+def _verdict(stretch: Result, reported: Result) -> Result:
+    """Skills are compared and not losses, as a period with more of the rare class has a higher loss by itself."""
+    loss, guess = stretch[LOSS.key], stretch[LOSS.guess]
+    promised = 1 - reported[LOSS.key] / reported[LOSS.guess] if reported.get(LOSS.guess) else 0.0
+    verdict = ""
+    if guess > 0:  # With one class only, there is nothing to tell apart.
+        skill = 1 - loss / guess
+        # A log likelihood ratio's variance is about twice its mean, which gives the standard error of a skill.
+        error = sqrt(2 * max(promised, abs(skill), USEFUL_SKILL) / (guess * stretch["rows"]))
+        if skill <= 0 and skill + 2 * error < max(LEAST_SHARE * promised, USEFUL_SKILL):
+            verdict = "no better than guessing"
+        elif skill + 2 * error < LEAST_SHARE * promised:
+            verdict = "far below what was reported"
+    return {
+        "verdict": verdict,
+        "reported": {key: reported[key] for key in (LOSS.key, LOSS.guess) if key in reported},
+    }
+
+
+def _tell(stretches: list[Result], log: list[Result], found: Findings) -> None:
+    """One poor stretch needs nobody once its version has been replaced. Two in a row show that retraining is no cure."""
+    recent, champion = stretches[0], log[-1]["version"]
+    message = f"The served scores are {recent['verdict']}."
+    details = [
+        f"On {count(recent['rows'], 'row')} since {recent['since']}, "
+        f"{LOSS.name} is {recent[LOSS.key]:.4f}, against {recent[LOSS.guess]:.4f} for guessing."
+    ]
+    if LOSS.guess in (reported := recent["reported"]):
+        details.append(
+            f"Version {recent['version']} reported {reported[LOSS.key]:.4f}, against {reported[LOSS.guess]:.4f}."
+        )
+    undone = any(move["action"] == "rollback" and move["previous"] == recent["version"] for move in log)
+    persists = len(stretches) > 1 and stretches[1]["verdict"] and not undone
+    if champion in recent["versions"] or persists:
+        remedy = (
+            "Look for a feed that has changed, or a column that is filled in only after the outcome. "
+            "Then train on recent rows, or roll back if an earlier version did better."
+        )
+        found.problem("served", message, remedy, details)
+    else:
+        found.notes.append(" ".join([message, *details, f"Version {champion} has taken over since."]))
