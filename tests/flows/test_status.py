@@ -84,7 +84,7 @@ def test_a_failure_stands_until_its_step_succeeds(cli, job):
     tell(job, {"score": {"held": [], "failures": []}}, "", "score")
     done = cli("status churn.yaml")
     assert (
-        done.status == 1 and "The last `pipeline` run failed" in done.out and "rows.csv is gone." in done.out
+        done.status == 1 and "The last pipeline run failed" in done.out and "rows.csv is gone." in done.out
     )
     tell(job, {"train": {"unchanged": True}}, "", "train")
     assert kinds(job) == []
@@ -190,3 +190,14 @@ def test_stores_in_format_1_have_a_status_and_stay_as_they_are(cli, repository):
     (status,) = done.json["pipelines"]
     assert done.status == 0 and status["champion"]["version"] == 2 and status["scoring"]["last_success"]
     assert before == {file: file.stat().st_mtime_ns for file in Path("old").rglob("*")}
+
+
+def test_a_registry_on_s3_keeps_the_record_of_runs(cli, customers, s3_server):
+    customers("rows.csv")
+    Path("s3.yaml").write_text(f"model: {s3_server}/m\ntrain: {{data: rows.csv}}")
+    cli(TRAIN.replace(" m ", f" {s3_server}/m "))
+    assert cli("status s3.yaml").status == 0
+    for _ in range(3):
+        tell(load_pipeline("s3.yaml"), {}, "It broke.", "train")
+    assert len(Registry(f"{s3_server}/m").folder.names("_thetapipe/runs")) == 1
+    assert "It broke." in cli("status s3.yaml").out

@@ -1,9 +1,10 @@
 """A pipeline's status, for the terminal and as Markdown."""
 
 from collections.abc import Sequence
+from datetime import timedelta
 
 from thetapipe.reports.markdown import code, escape, image, section, table
-from thetapipe.reports.phrases import LOSS, RANKING, Result, count, listed, moment, span, when
+from thetapipe.reports.phrases import LOSS, RANKING, Result, count, listed, moment, when
 from thetapipe.reports.tables import Table, number
 
 #: The terminal shows the served figures of so many periods, and a page those of so many, and as many versions.
@@ -21,11 +22,14 @@ def facts(status: Result) -> dict[str, str]:
     if not (champion := status["champion"]):
         return {}
     now = moment(status["time"])
-    age = span((now - moment(champion["created"])).total_seconds())
-    how = "Restored by a rollback at" if champion["action"] == "rollback" else "Champion since"
+    since = ""
+    if champion["action"] == "rollback":
+        since = f" A rollback restored it, {when(champion['since'], now)}."
+    elif moment(champion["since"]) - moment(champion["created"]) > timedelta(minutes=1):
+        since = f" It was promoted later, {when(champion['since'], now)}."
     reported = f" It reported {listed(champion['reported'])}." if champion["reported"] else ""
     answers = {
-        "Champion": f"Version {champion['version']}, {age} old. {how} {when(champion['since'], now)}.{reported}",
+        "Champion": f"Version {champion['version']}, trained {when(champion['created'], now)}.{since}{reported}",
         "Served scores": _served(status),
         "Last training": _training(status),
         "Last scoring": _scoring(status),
@@ -67,10 +71,10 @@ def _training(status: Result) -> str:
     if not (training := status["training"]):
         return ""
     now, run = moment(status["time"]), status["runs"].get("train")
-    fate = {"champion": "promoted", "former champion": "promoted, and replaced since"}
-    standing = fate.get(training["standing"], training["standing"])
-    if training["standing"] in fate and not training["passed"] and training["version"] > 1:
-        standing = f"{standing} by hand" if training["standing"] == "champion" else "champion for a time"
+    fates = {"champion": "promoted", "former champion": "promoted, and replaced since"}
+    standing = fates.get(training["standing"], training["standing"])
+    if training["standing"] in fates and not training["passed"]:
+        standing += ", though it did not pass the gate"
     text = f"Version {training['version']}, {when(training['time'], now)}: {standing}. {training['reason']}"
     if run and run.get("idle") and moment(run["time"]) > moment(training["time"]):
         text += f" The run of {when(run['time'], now)} found nothing new."
@@ -84,7 +88,7 @@ def _scoring(status: Result) -> str:
     text = (
         f"Succeeded {when(success['time'], moment(status['time']))}."
         if success
-        else "None has succeeded yet."
+        else "No success is on record."
     )
     if rows := scoring["rows_by_version"]:
         newest = sorted(rows.items(), reverse=True)
@@ -127,7 +131,7 @@ def _figures(each: Result) -> list[object]:
 def by_period(status: Result, most: int) -> Table:
     """The newest periods, the newest first."""
     periods = (status["served"] or {}).get("by_period", [])[::-1][:most]
-    return ["Period", "Version", "Rows", LOSS.title, RANKING.title, "Guessing"], [
+    return ["Period", "Version", "Rows", LOSS.title, RANKING.title, f"{LOSS.title} of guessing"], [
         [each["period"], each["version"], *_figures(each), number(each.get(LOSS.guess))] for each in periods
     ]
 

@@ -38,6 +38,8 @@ def served(periods: Sequence[Result], shown: Figure) -> bytes:
         axes.plot(
             *_line(periods, guess), color="0.3", linestyle="--", linewidth=1, marker="_", label="guessing"
         )
+    else:  # An axis that fits the points would make noise look like a trend.
+        axes.set_ylim(min(0.5, axes.get_ylim()[0]), 1.02)
     locator = dates.AutoDateLocator(minticks=3, maxticks=8)  # type: ignore[no-untyped-call]
     axes.xaxis.set(major_locator=locator, major_formatter=dates.ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
     return _finished(figure, axes)
@@ -67,7 +69,7 @@ def _line(periods: Sequence[Result], key: str) -> tuple[list[datetime], list[flo
 
 
 def _axes(x_name: str, y_name: str) -> tuple[Canvas, Any]:
-    figure = Canvas((8, 2.8), layout="constrained")
+    figure = Canvas((9, 2.8), layout="constrained")
     axes = figure.add_subplot(xlabel=x_name, ylabel=y_name)
     axes.spines[["top", "right"]].set_visible(False)
     return figure, axes

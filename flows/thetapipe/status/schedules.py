@@ -51,8 +51,10 @@ def failures(runs: dict[str, Result], successes: dict[str, str], scoring: Result
         mended = step in successes and moment(successes[step]) > moment(run["time"])
         if _has_failed(run) and not mended:
             flow = run.get("flow", step)
-            message = f"The last `{flow}` run failed, {when(run['time'], found.now)}."
-            found.problem("failed", message, f"Mend the cause, and start `{flow}` again.", [run["failure"]])
+            message = f"The last {flow} run failed, {when(run['time'], found.now)}."
+            found.problem(
+                "failed", message, f"Mend the cause, and start the {flow} flow again.", [run["failure"]]
+            )
 
 
 def _has_failed(run: Result) -> bool:
@@ -81,13 +83,13 @@ def overdue(
                 since = f"Its last run ended {when(ran, found.now)}." if ran else "No run of it is on record."
                 found.problem(
                     "overdue",
-                    f"`{flow}` is overdue: it was due {when(due.isoformat(), found.now)}.",
+                    f"The {flow} schedule is overdue: it was due {when(due.isoformat(), found.now)}.",
                     "Check that `thetapipe serve` or the worker is running. "
                     "If so, look in the Prefect UI for a run that crashed or is still going.",
                     [since],
                 )
         else:
-            found.notes.append(f"The schedule of `{flow}` is not watched: {schedule!r} is not standard cron.")
+            found.notes.append(f"The {flow} schedule is not watched: {schedule!r} is not standard cron.")
         entry = {"flow": flow, "schedule": schedule, "timezone": zone, "last_run": ran}
         schedules.append(entry | {"due": due and due.isoformat(), "overdue": late})
     return schedules

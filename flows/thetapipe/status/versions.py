@@ -58,7 +58,7 @@ def last_training(job: Pipeline, registry: Registry, log: list[Result], found: F
             "damage",
             f"The training data of version {version} looks damaged. {stays}",
             "Mend the data and train again. If the change is meant, promote the version.",
-            gate["damage"][:5],
+            [f"Against the champion's data: {cause}." for cause in gate["damage"][:5]],
             promote,
         )
     elif is_open and (gate["passed"] or "`thetapipe models promote`" in gate["reason"]):
