@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache
+from functools import cache, lru_cache
 from itertools import product
 from typing import Any
 
@@ -20,6 +20,32 @@ from nncore.store.state import STATE, Input, State
 def recipe_of(job: Pipeline, version: int, checksum: str) -> str:
     """A digest of the model and the settings that scores depend on."""
     return digest(version, checksum, job.score.keep, job.score.raw, _reading(job))
+
+
+def settings_of(job: Pipeline) -> str:
+    return digest(job.score.keep, job.score.raw, _reading(job))
+
+
+def approved_versions(registry: Registry) -> set[int]:
+    """The versions that have been champion, less those that were rolled back and not promoted again."""
+    approved = set()
+    for move in registry.log():
+        approved.add(move["version"])
+        if move["action"] == "rollback":
+            approved.discard(move["previous"])
+    return approved
+
+
+def refuse_unapproved(state: State, registry: Registry, version: int, out: Folder) -> None:
+    """A version that was not promoted, or was rolled back, must not replace the scores that are being served."""
+    champion = registry.champion()
+    if state.follows_champion or champion in state.rows_by_version():
+        was_champion = any(move["version"] == version for move in registry.log())
+        raise UserError(
+            f"Version {version} was {'rolled back' if was_champion else 'never promoted'}, and {out.shown()} "
+            f"holds the live scores of the champion, version {champion}. Nothing was changed. "
+            "Score it into another folder, or promote it first."
+        )
 
 
 def _reading(job: Pipeline) -> dict[str, Any]:
@@ -66,11 +92,19 @@ def _root_depth(url: str) -> int:
 
 def relative_path(url: str, out: Folder) -> str:
     """The path from the score folder to a file, or nothing if they are not on one disk or in one bucket."""
-    home, path = out.shown().split("/"), url.split("/")
+    folder, _, name = url.rpartition("/")
+    steps = _steps(folder, out.url)
+    return "" if steps is None else steps + name
+
+
+@lru_cache(maxsize=1024)
+def _steps(folder: str, out: str) -> str | None:
+    """The path between two folders, with a slash after each step. Thousands of inputs may share it."""
+    home, path = Folder.at(out).shown().split("/"), folder.split("/")
     shared = len(os.path.commonprefix([home, path]))  # noqa: RUF071
-    if shared < _root_depth(url):
-        return ""
-    return "/".join([".."] * (len(home) - shared) + path[shared:])
+    if shared < _root_depth(folder):
+        return None
+    return "../" * (len(home) - shared) + "".join(f"{step}/" for step in path[shared:])
 
 
 def beside(one: Input, out: Folder) -> str:

@@ -1,10 +1,12 @@
 """What a worker does: one piece of an input, from its rows to a staged part and a receipt."""
 
+import base64
 import json
-from collections.abc import Iterator
+import zlib
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import islice, starmap
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -18,6 +20,7 @@ from nncore.scoring.plan import Failure, attempt, fingerprint_of
 from nncore.sources import Batch, File, Names, Piece, refusal
 from nncore.spec import Score
 from nncore.store import parts
+from nncore.store.copying import Slice, copy
 from nncore.store.folder import Damaged, Folder
 
 if TYPE_CHECKING:
@@ -57,8 +60,23 @@ class Receipt:
     examples: list[dict[str, Any]] = field(default_factory=list)
     #: The message of the first bad row.
     refusal: str = ""
-    drift_counts: DriftCounts = field(default_factory=DriftCounts)
+    #: As `pack_counts` writes them.
+    counts: str = ""
+    scored_at: int = 0
     reused: bool = False
+
+
+def pack_counts(counts: DriftCounts) -> str:
+    """Counts in a small share of the memory, since a run keeps those of every piece."""
+    return base64.b64encode(zlib.compress(json.dumps(counts.to_json()).encode(), 1)).decode()
+
+
+def unpack_counts(text: str) -> DriftCounts:
+    return DriftCounts.from_json(json.loads(zlib.decompress(base64.b64decode(text))))
+
+
+def total_counts(receipts: Iterable[Receipt]) -> DriftCounts:
+    return sum((unpack_counts(receipt.counts) for receipt in receipts), DriftCounts())
 
 
 @dataclass(frozen=True)
@@ -69,6 +87,10 @@ class Scorer:
     folder: Folder
     #: Whether it runs on another machine than the one that publishes, which cannot wait for its disk.
     on_cluster: bool
+    #: The run's time, in microseconds since 1970.
+    scored_at: int
+    #: Whether the folder has rows with no time, so that the column must allow nulls.
+    undated: bool
 
     def __post_init__(self) -> None:
         names = self.blank().schema.names
@@ -107,33 +129,41 @@ class Scorer:
         return self._output("", np.empty(0, np.int64), copied, prediction, empty, empty[:, :units])
 
     def _earlier(self, work: Assignment) -> Receipt | None:
-        with suppress(Damaged, FileNotFoundError, KeyError, TypeError):  # A power cut may corrupt a receipt.
-            [stored] = self.folder.read_json([f"{work.stem}.receipt"])
-            stored["drift_counts"] = DriftCounts.from_json(stored["drift_counts"])
-            receipt = Receipt(**stored)
+        """What an interrupted run finished. This run serves those scores, so they get its time."""
+        with suppress(Damaged, FileNotFoundError, TypeError):  # A power cut may corrupt a receipt.
+            receipt = Receipt(**self.folder.read_json([f"{work.stem}.receipt"], counts=str)[0])
             present = all(map(self.folder.exists, receipt.parts + receipt.rejects))
             if present and receipt.seals == [*map(self.folder.seal, receipt.parts)]:
+                if receipt.scored_at != self.scored_at:
+                    for name in receipt.parts:
+                        copy(self.folder, parts.unpack(receipt.schema), [Slice(name)], name, self.scored_at)
+                    self._sign(work, receipt)
                 receipt.reused = True
                 return receipt
         return None
 
     def _score(self, work: Assignment) -> Receipt:
-        receipt, name = Receipt(), f"{work.stem}.part"
-        batches = (self._scored(work.source, receipt, *rows) for rows in self._good_rows(work, receipt))
+        receipt, name, counts = Receipt(), f"{work.stem}.part", DriftCounts()
+
+        def scored(numbers: Any, columns: Columns) -> pa.RecordBatch:
+            nonlocal counts
+            some = self.model.score(columns, raw=self.settings.raw)
+            receipt.rows += len(numbers)
+            counts += some.drift_counts
+            return self._output(work.source, numbers, columns, some.prediction, some.probabilities, some.raw)
+
+        batches = starmap(scored, self._good_rows(work, receipt))
         most = max(1, MAX_COLUMN_CHUNKS // len(self.model.target.names))
         while schema := parts.write(self.folder, name, islice(batches, most), durable=self.on_cluster):
             receipt.parts.append(name)
-            receipt.seals.append(self.folder.seal(name))
             receipt.schema, name = schema, f"{work.stem}-{len(receipt.parts)}.part"
-        stored = vars(receipt) | {"drift_counts": receipt.drift_counts.to_json()}
-        self.folder.write_json(f"{work.stem}.receipt", stored, durable=False)
+        receipt.counts = pack_counts(counts)
+        self._sign(work, receipt)
         return receipt
 
-    def _scored(self, source: str, receipt: Receipt, numbers: Any, columns: Columns) -> pa.RecordBatch:
-        scored = self.model.score(columns, raw=self.settings.raw)
-        receipt.rows += len(numbers)
-        receipt.drift_counts += scored.drift_counts
-        return self._output(source, numbers, columns, scored.prediction, scored.probabilities, scored.raw)
+    def _sign(self, work: Assignment, receipt: Receipt) -> None:
+        receipt.scored_at, receipt.seals = self.scored_at, [*map(self.folder.seal, receipt.parts)]
+        self.folder.write_json(f"{work.stem}.receipt", vars(receipt), durable=False)
 
     def _good_rows(self, work: Assignment, receipt: Receipt) -> Iterator[tuple[Any, Columns]]:
         """The numbers and columns of the rows to score. Bad rows go to the piece's rejects."""
@@ -189,5 +219,6 @@ class Scorer:
         scores += [(parts.MODEL_VERSION, from_numpy(np.full(len(numbers), self.version, np.int32)))]
         # A column that cannot be null is several times quicker to write.
         groups = [([] if self.model.id else place, False), (copied, True), (scores, False)]
+        groups += [([(parts.SCORED_AT, parts.times(self.scored_at, len(numbers)))], self.undated)]
         fields = [pa.field(name, array.type, nullable) for group, nullable in groups for name, array in group]
         return pa.record_batch([array for group, _ in groups for _, array in group], schema=pa.schema(fields))

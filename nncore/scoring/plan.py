@@ -110,9 +110,17 @@ def fingerprint_of(file: File) -> str | Failure | None:
 
 
 def plan(
-    files: list[File], known: list[Input], out: Folder, recipe: str, rescore: bool, engine: Engine
+    files: list[File],
+    known: list[Input],
+    out: Folder,
+    recipe: str,
+    stands: Callable[[Input], bool],
+    engine: Engine,
 ) -> Plan:
-    """Most files are recognised by their size and stamp. The others are compared by a fingerprint of their content."""
+    """Most files are recognised by their size and stamp. The others are compared by a fingerprint of their content.
+
+    `stands` says whether the scores of an unchanged input may stay.
+    """
     known = followed(known, files, out)
     inputs = {one.url: one for one in known}
     unchanged = {file.url for file in files if _is_as_scored(file, inputs)}
@@ -126,18 +134,16 @@ def plan(
     for one in origins.values():
         del inputs[one.url]
     inputs |= {f.url: replace(origins[f.url], url=f.url, stamp=f.stamp) for f in files if f.url in origins}
-    inputs |= {
-        f.url: replace(inputs[f.url], relative=relative_path(f.url, out)) for f in files if f.url in inputs
-    }
-
-    def is_current(file: File) -> bool:
-        if not _is_as_scored(file, inputs):
-            return False
-        one = inputs[file.url]
-        same_values = all(one.partitions.get(key, value) == value for key, value in file.partitions)
-        return same_values and (one.recipe == recipe if rescore else bool(one.recipe))
-
-    todo = [file for file in files if not is_current(file)]
+    todo = []
+    for file in files:
+        if scored := inputs.get(file.url):
+            if scored.relative != (relative := relative_path(file.url, out)):
+                inputs[file.url] = replace(scored, relative=relative)
+            same = file.url in unchanged or _is_as_scored(file, inputs)
+            same_values = all(scored.partitions.get(key, value) == value for key, value in file.partitions)
+            if same and same_values and scored.recipe and stands(scored):
+                continue
+        todo.append(file)
     moved = [file for file in suspects if file.url in origins and origins[file.url].url != file.url]
     names = {file.url: file.name for file in moved + todo}
     taken = {one.source for url, one in inputs.items() if url not in names}

@@ -1,5 +1,6 @@
-"""From staged parts to published ones: give old and new one schema, then commit."""
+"""From staged parts to published ones: give old and new one schema, join the small ones, then commit."""
 
+import shutil
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
@@ -9,13 +10,16 @@ import pyarrow as pa
 
 from nncore.arrays.engine import Engine
 from nncore.errors import UserError
+from nncore.scoring import layout
+from nncore.scoring.layout import Copy
 from nncore.scoring.piece import Scorer
 from nncore.scoring.plan import Plan
 from nncore.scoring.stage import Staged
 from nncore.store import parts
-from nncore.store.folder import Folder, digest
+from nncore.store.copying import Slice, Unfit, copy
+from nncore.store.folder import Folder
 from nncore.store.scores import ScoreFolder
-from nncore.store.state import STAGED, Input, State
+from nncore.store.state import REJECTS, STAGED, SUPERSEDED, Input, State
 
 
 def commit(
@@ -25,14 +29,14 @@ def commit(
     while True:
         try:
             _publish(out, before, plan, staged, scorer, engine)
-        except parts.Unfit as column:
+        except Unfit as column:
             problem = (
                 f"The column {str(column)!r} has types that no one column can hold, in the inputs or in "
                 f"{out.folder.shown()}. Give it one type, leave it out of `keep`, or score into a new folder."
             )
             if not (clashing := _clashing_inputs(str(column), before, plan, staged)):
                 raise UserError(problem) from None
-            staged = staged.without({url: f"{url} cannot be scored: {problem}" for url in clashing})
+            staged = staged.failing({url: f"{url} cannot be scored: {problem}" for url in clashing})
         else:
             return staged
 
@@ -56,61 +60,122 @@ def _publish(
     out: ScoreFolder, before: State, plan: Plan, staged: Staged, scorer: Callable[[], Scorer], engine: Engine
 ) -> None:
     """Commit the scores that the plan keeps and those that were staged, if that changes the folder."""
-    inputs = list((plan.inputs | staged.inputs).values())
-    schemas = {name: staged.schemas.get(name, before.schema) for one in inputs for name in one.parts}
-    stored = out.stored()
+    state, stored = replace(before, inputs=list((plan.inputs | staged.inputs).values())), out.stored()
+    members = layout.by_part(state.inputs)
     if stored.numbered != before.numbered:  # An earlier attempt of this run got as far as the commit.
-        out.recover()
-    elif (inputs, before.registry) != (stored.inputs, stored.registry) or not (schemas or before.blank):
-        if schemas:
-            state = _in_one_schema(out.folder, inputs, schemas, plan.sources, engine)
+        out.recover(stored)
+    elif state != stored or not (members or before.blank):
+        out.require(members, sizes := out.sizes())
+        superseded, joined = _superseded(out.folder, before, state, members, sizes, engine)
+        if members:
+            schemas = {name: staged.schemas.get(name, before.schema) for name in members}
+            split = set(joined).intersection(members)
+            state = _in_one_schema(out.folder, state, members, schemas, split, sizes, plan.sources, engine)
         else:
             blank = f"{STAGED}/blank.part"
-            state = State(inputs, parts.write(out.folder, blank, [scorer().blank()]), [blank])
-        rewritten = state.rewritten + before.blank
-        out.commit(replace(state, numbered=before.numbered, rewritten=rewritten, registry=before.registry))
+            schema = parts.write(out.folder, blank, [scorer().blank()])
+            state = replace(state, schema=schema, blank=[blank], rewritten=[])
+        rewritten = [name for name in state.rewritten + joined + before.blank if not name.startswith(STAGED)]
+        out.commit(replace(state, rewritten=rewritten), superseded)
     out.discard_staged()
 
 
+def _superseded(
+    folder: Folder,
+    before: State,
+    after: State,
+    members: dict[str, list[Input]],
+    sizes: dict[str, int],
+    engine: Engine,
+) -> tuple[list[str], list[str]]:
+    """Stage the superseded files that take more than a move. Returns them, and the files that they were made of."""
+    earlier = layout.by_part(before.inputs)
+    split = {
+        name: layout.leaving(name, members[name])
+        for name, own in earlier.items()
+        if 0 < len(members.get(name, [])) < len(own)
+    }
+    whole = [name for name in earlier if name not in members]
+    copies = layout.superseded_copies(folder, before.schema, split, whole, sizes)
+    # A commit's number in the name keeps an earlier commit from taking the file for its own.
+    jobs = {f"{STAGED}/{before.numbered}.{k}.superseded.part": each for k, each in enumerate(copies)}
+    engine.map(partial(_copy, folder), list(jobs.items()))
+    made, used = list(jobs), list(dict.fromkeys(one.part for each in copies for one in each.slices))
+
+    old = {
+        f"{SUPERSEDED}/{name}": n
+        for name, n in folder.sizes(SUPERSEDED).items()
+        if name.endswith(".jsonl.old")
+    }
+    rejects = [name for name in sorted(old) if old[name] < layout.SMALL_BYTES]
+    rejects += sorted({name for name in before.files if name.startswith(REJECTS)}.difference(after.files))
+    if len(rejects) > layout.PILE:
+        with folder.draft() as draft:
+            with draft.open("wb") as target:
+                for name in rejects:
+                    with folder.open(name) as file:
+                        shutil.copyfileobj(file, target)
+            folder.place(draft, joined := f"{STAGED}/{before.numbered}.superseded.jsonl")
+        return [*made, joined], used + rejects
+    return made, used
+
+
 def _in_one_schema(
-    folder: Folder, inputs: list[Input], schemas: dict[str, str], sources: dict[str, str], engine: Engine
+    folder: Folder,
+    state: State,
+    members: dict[str, list[Input]],
+    schemas: dict[str, str],
+    split: set[str],
+    sizes: dict[str, int],
+    sources: dict[str, str],
+    engine: Engine,
 ) -> State:
-    """`schemas` has the schema of each part, and `sources` the `source_file` that an input should have now."""
-    named = [replace(one, source=one.source and sources.get(one.url, one.source)) for one in inputs]
-    renamed = [new for old, new in zip(inputs, named, strict=True) if new.source != old.source]
-    new_sources = {name: one.source for one in renamed for name in one.parts}
-    schema, copies = _copies(folder, schemas, new_sources, engine)
-    inputs = [replace(one, parts=[copies.get(name, name) for name in one.parts]) for one in named]
-    return State(inputs, parts.pack(schema), rewritten=list(copies))
+    """Stage a copy of each part that has to change or is joined, in the schema that loses nothing of any part.
 
-
-def _copies(
-    folder: Folder, schemas: dict[str, str], sources: dict[str, str], engine: Engine
-) -> tuple[pa.Schema, dict[str, str]]:
-    """The schema that loses nothing of any part, and a staged copy of each part that has to change."""
+    `schemas` has the schema of each part, and `sources` the `source_file` that an input should have now.
+    """
+    inputs = {one.url: one for one in state.inputs}
+    renamed = {
+        url: new for url, new in sources.items() if url in inputs and inputs[url].source not in ("", new)
+    }
+    changing = split.union(*(inputs[url].parts for url in renamed))
     distinct = {text: parts.unpack(text) for text in dict.fromkeys(schemas.values())}
     schema = parts.union(list(distinct.values()))
     while True:
-        fitting = {text for text, own in distinct.items() if own.equals(schema)}
-        key = digest(parts.pack(schema))
-        copies = {
-            name: f"{STAGED}/{digest(name, key, sources.get(name))}.part"
-            for name, text in schemas.items()
-            if text not in fitting or name in sources
-        }
-        jobs = [(name, copy, sources.get(name, "")) for name, copy in copies.items()]
-        unfit = set(engine.map(partial(_rewrite, folder, schema), jobs)) - {""}
-        if not unfit:
-            return schema, copies
+        others = {text for text, own in distinct.items() if not own.equals(schema)}
+        groups = layout.live_groups(members, sizes, changing | {n for n in schemas if schemas[n] in others})
+        jobs: dict[str, Copy] = {}
+        moved: dict[str, Input] = {}
+        for k, group in enumerate(groups):
+            target, first = f"{STAGED}/{state.numbered}.{k}.part", members[group[0]][0]
+            if len(first.parts) == 1:
+                slices, theirs = layout.regrouped(group, members, renamed, target)
+            else:
+                slices, one = (
+                    [Slice(group[0], source=renamed.get(first.url, ""))],
+                    moved.get(first.url, first),
+                )
+                theirs = {one.url: replace(one, parts=[target if n == group[0] else n for n in one.parts])}
+            jobs[target] = Copy(schema, slices)
+            moved |= theirs
+        if not (unfit := set(engine.map(partial(_copy, folder), list(jobs.items()))) - {""}):
+            break
         if already_text := [name for name in unfit if schema.field(name).type == pa.string()]:
-            raise parts.Unfit(already_text[0])
+            raise Unfit(already_text[0])
         schema = pa.schema(field.with_type(pa.string()) if field.name in unfit else field for field in schema)
+    inputs |= moved
+    inputs |= {url: replace(inputs[url], source=source) for url, source in renamed.items()}
+    rewritten = [name for group in groups for name in group]
+    return replace(
+        state, inputs=list(inputs.values()), schema=parts.pack(schema), blank=[], rewritten=rewritten
+    )
 
 
-def _rewrite(folder: Folder, schema: pa.Schema, job: tuple[str, str, str]) -> str:
+def _copy(folder: Folder, job: tuple[str, Copy]) -> str:
     """The name of a column that does not fit the schema, or nothing."""
+    target, (schema, slices) = job
     try:
-        parts.rewrite(folder, schema, *job)
-    except parts.Unfit as error:
+        copy(folder, schema, slices, target)
+    except Unfit as error:
         return str(error)
     return ""

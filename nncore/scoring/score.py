@@ -1,5 +1,6 @@
 """Scoring, exactly once: find what is new, score it into staged parts, check it, and publish it."""
 
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -11,19 +12,25 @@ from nncore.arrays.connect import engine_for
 from nncore.arrays.engine import Engine
 from nncore.errors import Unfinished, UserError, listing
 from nncore.evaluation import drift
+from nncore.features.drift_counts import DriftCounts
 from nncore.run import Noting, Run, task
-from nncore.scoring.owner import recipe_of, refuse_other_registry
-from nncore.scoring.piece import EXAMPLES, Scorer
+from nncore.scoring import owner
+from nncore.scoring.hold import Finding, Held, Holds, cause_of
+from nncore.scoring.judge import Judge, Sample
+from nncore.scoring.piece import EXAMPLES, Scorer, total_counts
 from nncore.scoring.plan import Plan, list_inputs, plan
 from nncore.scoring.publish import commit
 from nncore.scoring.stage import Staged, count_rejects, stage
 from nncore.sources.files import File, skipped
 from nncore.spec import Pipeline
-from nncore.store import scores
+from nncore.store import parts, runs, scores
 from nncore.store.folder import Folder, digest
 from nncore.store.registry import Registry
 from nncore.store.scores import ScoreFolder
-from nncore.store.state import REJECTS, SUPERSEDED, State
+from nncore.store.served import Problem
+from nncore.store.state import DAMAGED, REJECTS, Input, State, with_versions
+
+WAITING = "It is still being written, or was cut short."
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +46,9 @@ class Scoring:
     #: It loads the model when first called, so a run with nothing to do never loads it.
     scorer: Callable[[], Scorer]
     recipe: str
+    #: The versions whose scores may stay, and whether even theirs are to be replaced.
+    approved: set[int]
+    rescore: bool
     #: The folder's state as it was stored, the parts of it that were found damaged, and its state without them.
     stored: State
     damaged: list[str]
@@ -46,8 +56,14 @@ class Scoring:
 
 
 class Scored(NamedTuple):
+    #: What is to be published.
     staged: Staged
-    drift: list[dict[str, Any]]
+    #: The inputs that are held back, by URL, and the note for later runs.
+    held: dict[str, Held]
+    holds: Holds
+    #: Of all the rows that were scored.
+    counts: DriftCounts
+    drift: list[Finding]
 
 
 @contextmanager
@@ -61,101 +77,203 @@ def opened(job: Pipeline, run: Run) -> Iterator[Scoring]:
     (registry, ref), folder = Registry.parse(job.model), Folder.at(settings.out)
     choose = partial(registry.resolve, ref)
     choose()
-    files = list_inputs(settings.data, folder, run.scheduled)
+    with runs.noting_failure(folder, None):
+        files = list_inputs(settings.data, folder, run.scheduled)
     waiting = partial(run.warn, f"Another run is writing to {folder.shown()}. This one waits for it.")
-    with scores.opened(folder, waiting) as out, engine_for(job.memory, job.scheduler) as engine:
-        stored = out.stored()
-        refuse_other_registry(stored, registry, job, folder)
-        if run.warnings:  # It waited, so the listing is old.
-            files = list_inputs(settings.data, folder, run.scheduled)
-        if not files:
-            run.warn(" ".join(["There is no file to score.", *filter(None, map(skipped, settings.data))]))
+    with scores.opened(folder, waiting) as out:
+        owner.refuse_other_registry(out.stored(), registry, job, folder)
+        stored = with_versions(folder, out.stored())
         version = out.fix_version(digest(run.id, registry.url, ref), choose) if run.id else choose()
-        scorer = cache(lambda: Scorer(registry.load(version), version, settings, folder, bool(job.scheduler)))
-        checksum, damaged = registry.summary(version)["checksum"], out.set_aside_damaged(stored)
-        before = replace(out.recover(), registry=registry.checksums([1]) | {version: checksum})
-        recipe = recipe_of(job, version, checksum)
-        yield Scoring(job, run, engine, out, files, version, scorer, recipe, stored, damaged, before)
+        if version not in (approved := owner.approved_versions(registry)):
+            if ref != "champion":
+                owner.refuse_unapproved(stored, registry, version, folder)
+            else:  # It was rolled back since this run's first attempt.
+                version = choose()
+        runs.note_start(folder, version)
+        with runs.noting_failure(folder, version), engine_for(job.memory, job.scheduler) as engine:
+            if run.warnings:  # It waited, so the listing is old.
+                files = list_inputs(settings.data, folder, run.scheduled)
+            if not files:
+                run.warn(" ".join(["There is no file to score.", *filter(None, map(skipped, settings.data))]))
+            checksum, damaged = registry.summary(version)["checksum"], out.set_aside_damaged(stored)
+            before = replace(
+                out.recover(stored),
+                registry=registry.checksums([1]) | {version: checksum},
+                follows_champion=stored.follows_champion or ref == "champion",
+                settings=owner.settings_of(job),
+            )
+            shared = (
+                version,
+                settings,
+                folder,
+                bool(job.scheduler),
+                time.time_ns() // 1000,
+                _undated(stored),
+            )
+            scorer = cache(lambda: Scorer(registry.load(version), *shared))
+            recipe, rescore = owner.recipe_of(job, version, checksum), settings.rescore or ref != "champion"
+            yield Scoring(
+                job,
+                run,
+                engine,
+                out,
+                files,
+                version,
+                scorer,
+                recipe,
+                approved,
+                rescore,
+                stored,
+                damaged,
+                before,
+            )
+
+
+def _undated(state: State) -> bool:
+    if not state.schema:
+        return False
+    last = parts.unpack(state.schema)[-1]
+    return bool(last.name != parts.SCORED_AT or last.nullable)
 
 
 @task
 def ingest(this: Scoring) -> Plan:
-    """Find which of the listed files are new or changed."""
-    return plan(
-        this.files, this.before.inputs, this.out.folder, this.recipe, this.job.score.rescore, this.engine
-    )
+    """Find which of the listed files are new or changed, or have scores that may not stay."""
+
+    def stands(one: Input) -> bool:
+        return one.recipe == this.recipe if this.rescore else one.version in this.approved or not one.parts
+
+    return plan(this.files, this.before.inputs, this.out.folder, this.recipe, stands, this.engine)
 
 
 @task
 def score(this: Scoring, work: Plan) -> Scored:
-    """Score the planned files into staged parts, and measure their drift."""
-    if not work.todo:
-        return Scored(Staged(), [])
-    settings, model = this.job.score, this.scorer().model
-    need = memory.for_scoring(
-        model.network.sizes, model.network.flat.itemsize, len(model.specs) + len(settings.keep)
-    )
-    this.engine.reserve(need, f"Scoring with version {this.version}", "use a smaller model")
-    staged = stage(work, this.scorer(), this.job.reading, this.out, this.engine, this.run)
-    drifted = drift.compare(model.reference, staged.drift_counts) if model.reference else []
-    return Scored(staged, this.out.hold(staged.stems, drifted) if settings.drift == "block" else drifted)
+    """Score the planned files into staged parts, and judge the drift of each."""
+    settings = this.job.score
+    holds = Holds.read(this.out.folder, digest(this.recipe, settings.drift, sorted(settings.drift_exempt)))
+    held, staged, counts, findings = holds.standing(work.todo), Staged(), DriftCounts(), list[Finding]()
+    if todo := [file for file in work.todo if file.url not in held]:
+        model = this.scorer().model
+        need = memory.for_scoring(
+            model.network.sizes, model.network.flat.itemsize, len(model.specs) + len(settings.keep)
+        )
+        this.engine.reserve(need, f"Scoring with version {this.version}", "use a smaller model")
+        staged = stage(
+            replace(work, todo=todo), this.scorer(), this.job.reading, this.out, this.engine, this.run
+        )
+        counts = total_counts(staged.receipts)
+        findings = drift.findings(model, counts, settings.drift_exempt)
+        judge = Judge(model, settings.drift_exempt, settings.drift == "block", holds)
+        if model.reference:
+            holds = judge.judge(
+                [Sample(one, staged.by_input[url]) for url, one in staged.inputs.items()], findings
+            )
+        findings = [*judge.against.values(), *findings]
+        for url, finding in judge.against.items() if settings.drift != "warn" else ():
+            one = staged.inputs[url]
+            held[url] = Held(
+                one.size, one.stamp, one.fingerprint, holds.terms, cause_of(finding), finding["message"]
+            )
+    causes = {one.cause for one in held.values()}
+    first: dict[str, Finding] = {}
+    for finding in [*(fault.finding for cause, fault in holds.faults.items() if cause in causes), *findings]:
+        first.setdefault(cause_of(finding), finding)
+    return Scored(staged.without(held), dict(sorted(held.items())), holds, counts, list(first.values()))
 
 
 @task
 def publish(this: Scoring, work: Plan, scored: Scored) -> dict[str, Any]:
-    """Make the staged parts visible. If some files are bad, `Unfinished` names them once the others are published."""
-    (staged, drifted), run, files, folder = scored, this.run, this.files, this.out.folder
-    lost, settled = _lost(this.damaged, this.stored, work, run), staged.inputs.keys() | staged.failures.keys()
-    if unfinished := [file.name for file in work.todo if file.url not in settled]:
-        run.warn(
-            f"Still being written, or cut short: {listing(unfinished)}. Each is scored once it is whole."
-        )
-    for finding in drifted[:EXAMPLES]:
+    """Make the staged parts visible. `Unfinished` names the bad and the held files once the others are published."""
+    staged, held, run, folder = scored.staged, scored.held, this.run, this.out.folder
+    lost = _lost(this.damaged, this.stored, work, run)
+    unsettled = {file.url: file for file in work.todo if file.url not in staged.inputs}
+    if waiting := [file for url, file in unsettled.items() if url not in held and url not in staged.failures]:
+        names = listing(file.name for file in waiting)
+        run.warn(f"Still being written, or cut short: {names}. Each is scored once it is whole.")
+    for finding in scored.drift[:EXAMPLES]:
         run.warn(finding["message"])
-    if blocked := bool(drifted) and this.job.score.drift == "block":
-        run.warn("The new scores are held back for drift. To publish them, run again with `drift: warn`.")
-    elif staged.inputs or this.before.inputs or not staged.failures:
+    if scored.holds.inputs or work.todo:
+        scored.holds.only(held, {file.url for file in this.files}.difference(unsettled)).write(folder)
+    if staged.inputs or this.before.inputs or not (staged.failures or held):
         staged = commit(this.out, this.before, work, staged, this.scorer, this.engine)
-        this.out.mark(complete=not (unfinished or lost or staged.failures))
+        this.out.mark(complete=not (waiting or lost or held or staged.failures))
+    elif held:
+        this.out.discard_staged()
+    if this.stored.settings not in ("", this.before.settings) and not this.rescore and work.inputs:
+        run.warn(
+            "`keep`, `raw` or `reading` has changed. Rows that were scored before stay as they were served. "
+            "To score their inputs again, run once with `rescore`."
+        )
 
-    counts, rejected = staged.drift_counts.columns, count_rejects(staged.receipts)[0]
-    result = {
+    rows = this.out.stored().rows_by_version()
+    result = _result(this, work, scored._replace(staged=staged), len(waiting), rows)
+    failure = _failure(this, lost, staged.failures, held)
+    runs.note_end(
+        folder,
+        this.version,
+        failure,
+        waiting=[Problem(file.url, WAITING) for file in waiting],
+        held=[Problem(**each) for each in result["held"]],
+        bad=[Problem(**each) for each in result["failures"]],
+        rows_by_version=rows,
+    )
+    if failure:
+        raise Unfinished(failure, result)
+    return result
+
+
+def _result(this: Scoring, work: Plan, scored: Scored, waiting: int, rows: dict[int, int]) -> dict[str, Any]:
+    staged, held, counts, folder = scored.staged, scored.held, scored.counts.columns, this.out.folder
+    rejected, others = count_rejects(staged.receipts)[0], rows.keys() - {this.version}
+    return {
         "version": this.version,
-        **(this.scorer().model.thresholds() if work.todo else {}),
+        **(this.scorer().model.thresholds() if staged.inputs else {}),
         "rows": sum(receipt.rows for receipt in staged.receipts if not receipt.reused),
+        "rows_of_older_versions": sum(rows[version] for version in others),
+        "rows_of_withdrawn_versions": sum(rows[version] for version in others - this.approved),
         "files_scored": len(staged.inputs),
-        "files_skipped": len(files) - len(work.todo),
-        "files_waiting": len(unfinished),
+        "files_skipped": len(this.files) - len(work.todo),
+        "files_waiting": waiting,
         "files_failed": len(staged.failures),
+        "files_held": len(held),
         "failures": [{"file": url, "reason": reason} for url, reason in staged.failures.items()],
+        "held": [{"file": url, "reason": one.reason} for url, one in held.items()],
         "out": folder.shown(),
         "rejects": {
             "count": rejected,
             "examples": [line for receipt in staged.receipts for line in receipt.examples][:EXAMPLES],
-            "folder": folder.shown(REJECTS) if rejected and not blocked else "",
+            "folder": folder.shown(REJECTS) if rejected else "",
         },
         "unseen": {name: int(count.unseen) for name, count in counts.items() if count.unseen},
         "missing": {name: int(count.missing) for name, count in counts.items() if count.missing},
-        "drift": drifted,
-        "published": not blocked,
-        "warnings": run.warnings,
+        "drift": scored.drift,
+        "published": bool(staged.inputs) or not held,
+        "warnings": this.run.warnings,
     }
-    if not (problems := [*lost, *staged.failures.values()]):
-        return result
-    lines = problems[:EXAMPLES]
-    if staged.failures:
+
+
+def _failure(this: Scoring, lost: list[str], failures: dict[str, str], held: dict[str, Held]) -> str:
+    """Why the run counts as failed, or nothing."""
+    lines = [*lost, *failures.values()][:EXAMPLES]
+    if failures:
         lines.append(
-            f"Files not scored: {len(staged.failures):,} of {len(files):,}. Mend or remove them. "
+            f"Files not scored: {len(failures):,} of {len(this.files):,}. Mend or remove them. "
             "The next run tries them again."
         )
-    raise Unfinished("\n".join(lines), result)
+    lines += [f"{url} is held back: {one.reason}" for url, one in list(held.items())[:EXAMPLES]]
+    if held:
+        lines.append(
+            f"Files held back: {len(held):,} of {len(this.files):,}. Mend or remove them. To publish their scores "
+            "as they are, run once with `drift: warn`, or name the column in `drift_exempt`."
+        )
+    return "\n".join(lines)
 
 
 def _lost(damaged: list[str], stored: State, work: Plan, run: Run) -> list[str]:
     """Warn of the damaged parts. Returns a message for each input whose scores cannot be made again."""
     if not damaged:
         return []
-    run.warn(f"Damaged parts were moved to {SUPERSEDED}: {listing(damaged)}. Their inputs are scored again.")
+    run.warn(f"Damaged parts were moved to {DAMAGED}: {listing(damaged)}. Their inputs are scored again.")
     hit = {one.url for one in stored.inputs if not set(damaged).isdisjoint(one.parts)}
     gone = hit.intersection(work.inputs).difference(file.url for file in work.todo)
     return [

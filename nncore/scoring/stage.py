@@ -1,11 +1,11 @@
 """Scoring the planned files in parallel, into staged parts: files that readers cannot see until they are published."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
 
 from nncore.arrays.engine import Engine
-from nncore.features.drift_counts import DriftCounts
 from nncore.run import Run
 from nncore.scoring.owner import relative_path
 from nncore.scoring.piece import Assignment, Receipt, Scorer
@@ -22,27 +22,27 @@ class Staged:
     """The input files that were scored completely, and those that failed."""
 
     inputs: dict[str, Input] = field(default_factory=dict)
-    receipts: list[Receipt] = field(default_factory=list)
-    drift_counts: DriftCounts = field(default_factory=DriftCounts)
-    #: A name for the staged files of each input.
-    stems: list[str] = field(default_factory=list)
+    #: Those of each input's pieces, by URL.
+    by_input: dict[str, list[Receipt]] = field(default_factory=dict)
     #: Why each of the bad files was not scored, by URL.
     failures: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def receipts(self) -> list[Receipt]:
+        return [receipt for own in self.by_input.values() for receipt in own]
 
     @cached_property
     def schemas(self) -> dict[str, str]:
         """The packed schema of each staged part."""
         return {name: receipt.schema for receipt in self.receipts for name in receipt.parts}
 
-    def without(self, failures: dict[str, str]) -> "Staged":
+    def without(self, urls: Collection[str]) -> "Staged":
+        inputs = {url: one for url, one in self.inputs.items() if url not in urls}
+        return Staged(inputs, {url: self.by_input[url] for url in inputs}, self.failures)
+
+    def failing(self, failures: dict[str, str]) -> "Staged":
         """The same, with these inputs counted among the bad files."""
-        dropped = {name for url in failures for name in self.inputs[url].parts + self.inputs[url].rejects}
-        return replace(
-            self,
-            inputs={url: one for url, one in self.inputs.items() if url not in failures},
-            receipts=[each for each in self.receipts if dropped.isdisjoint(each.parts + each.rejects)],
-            failures=self.failures | failures,
-        )
+        return replace(self.without(failures), failures=self.failures | failures)
 
 
 def stage(plan: Plan, scorer: Scorer, reading: Reading, out: ScoreFolder, engine: Engine, run: Run) -> Staged:
@@ -67,20 +67,15 @@ def stage(plan: Plan, scorer: Scorer, reading: Reading, out: ScoreFolder, engine
     items += [work for some in assigned.values() for work in some]
     fingerprints: dict[str, str | Failure | None] = {**plan.fingerprints}
     receipts: dict[str, Receipt | Failure | None] = {}
-    drift_counts, rows, total = DriftCounts(), 0, sum(map(len, assigned.values()))
+    rows, total = 0, sum(map(len, assigned.values()))
 
     def done(item: Assignment | File, result: Any) -> None:
-        nonlocal drift_counts, rows
+        nonlocal rows
         if isinstance(item, File):
             fingerprints[item.url] = result
             return
         receipts[item.stem] = result
-        if isinstance(
-            result, Receipt
-        ):  # Counts kept for each piece would take memory in step with the input.
-            drift_counts += result.drift_counts
-            rows += result.rows
-            result.drift_counts = DriftCounts()
+        rows += result.rows if isinstance(result, Receipt) else 0
         run.progress("Scoring", len(receipts), total, f"{rows:,} rows")
 
     engine.map(scorer, items, done)
@@ -95,11 +90,9 @@ def stage(plan: Plan, scorer: Scorer, reading: Reading, out: ScoreFolder, engine
             whole[file] = [result for result in results if isinstance(result, Receipt)]
     failures |= _too_many_rejects(whole, scorer.settings.rejects)
 
-    staged = Staged(drift_counts=drift_counts, failures=dict(sorted(failures.items())))
-    good = [file for file in whole if file.url not in failures]
-    for file in good:
-        staged.receipts.extend(whole[file])
-        staged.stems.append(stems[file])
+    staged = Staged(failures=dict(sorted(failures.items())))
+    for file in (file for file in whole if file.url not in failures):
+        staged.by_input[file.url] = whole[file]
         staged.inputs[file.url] = Input(
             file.url,
             file.size,
@@ -111,16 +104,13 @@ def stage(plan: Plan, scorer: Scorer, reading: Reading, out: ScoreFolder, engine
             parts=[name for receipt in whole[file] for name in receipt.parts],
             rejects=[name for receipt in whole[file] for name in receipt.rejects],
             relative=relative_path(file.url, out.folder),
+            version=scorer.version,
+            rows=sum(receipt.rows for receipt in whole[file]),
         )
     rejected, total = count_rejects(staged.receipts)
     if rejected:
         run.warn(f"{rejected:,} of {total:,} rows are bad and were set aside.")
-    if total - rejected == rows:
-        return staged
-    # Rows that will not be published must not count as drift.
-    stored = (out.folder.read_json([f"{work.stem}.receipt"])[0] for file in good for work in assigned[file])
-    counts = (DriftCounts.from_json(receipt["drift_counts"]) for receipt in stored)
-    return replace(staged, drift_counts=sum(counts, DriftCounts()))
+    return staged
 
 
 def _too_many_rejects(whole: dict[File, list[Receipt]], allowed: float) -> dict[str, str]:

@@ -3,7 +3,6 @@
 import base64
 import os
 from collections.abc import Iterable, Sequence
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,8 @@ import pyarrow.parquet as pq
 from nncore.features.buffers import from_numpy, strings
 from nncore.store.folder import Folder
 
-SOURCE_FILE, MODEL_VERSION = "source_file", "model_version"
+SOURCE_FILE, MODEL_VERSION, SCORED_AT = "source_file", "model_version", "scored_at"
+TIME = pa.timestamp("us", "UTC")
 #: The Parquet writer does its bookkeeping once for so many values, in place of its default of 1,024.
 WRITE_BATCH_ROWS = 16_384
 
@@ -26,16 +26,26 @@ def unpack(text: str) -> pa.Schema:
     return pa.ipc.read_schema(pa.py_buffer(base64.b64decode(text)))
 
 
-def is_whole(folder: Folder, name: str) -> bool:
-    """Whether a part still has a footer that can be read."""
+def is_damage(error: Exception) -> bool:
+    """Whether a read failed on a file's bytes. Arrow reports those as its own error, or an OSError with no number."""
+    return not (
+        isinstance(error, MemoryError | ConnectionError | TimeoutError) or getattr(error, "errno", None)
+    )
+
+
+def schema_of(folder: Folder, name: str) -> str:
+    """The packed schema of a part, or nothing if its footer cannot be read."""
     with folder.open(name) as file:
         try:
-            pq.read_metadata(file)
+            return pack(pq.read_schema(file))
         except (pa.ArrowException, OSError) as error:
-            if isinstance(error, ConnectionError | TimeoutError) or getattr(error, "errno", None):
+            if not is_damage(error):
                 raise
-            return False
-    return True
+    return ""
+
+
+def is_whole(folder: Folder, name: str) -> bool:
+    return bool(schema_of(folder, name))
 
 
 def version_and_rows(folder: Folder, name: str) -> tuple[int, int]:
@@ -51,6 +61,17 @@ def version_and_rows(folder: Folder, name: str) -> tuple[int, int]:
 def repeated(text: str, rows: int) -> pa.Array:
     """One text in every row, stored once."""
     return pa.DictionaryArray.from_arrays(from_numpy(np.zeros(rows, np.int32)), strings([text]), safe=False)
+
+
+def times(microseconds: int, rows: int) -> pa.Array:
+    return from_numpy(np.full(rows, microseconds, np.int64)).view(TIME)
+
+
+def current(schema: pa.Schema) -> pa.Schema:
+    """A part's schema under today's names. Format 1 let a kept column be called `scored_at`, but not come last."""
+    if (index := schema.get_field_index(SCORED_AT)) in (-1, len(schema) - 1):
+        return schema
+    return schema.set(index, schema.field(index).with_name(f"input_{SCORED_AT}"))
 
 
 def plain(schema: pa.Schema) -> pa.Schema:
@@ -83,10 +104,15 @@ def write(folder: Folder, name: str, batches: Iterable[pa.RecordBatch], *, durab
 def _options(schema: pa.Schema) -> dict[str, Any]:
     """The encodings that are quickest to write. Floats would not shrink, and ids go as differences."""
     integers = {field.name for field in schema if pa.types.is_integer(field.type)} - {MODEL_VERSION}
+    integers |= {field.name for field in schema if (field.name, field.type) == (SCORED_AT, TIME)}
     floats = {field.name for field in schema if pa.types.is_floating(field.type)}
     paths = {field.name + ".list.element" * pa.types.is_nested(field.type) for field in schema}
     return {
-        "use_dictionary": [field.name for field in schema if pa.types.is_dictionary(field.type)],
+        "use_dictionary": [
+            field.name
+            for field in schema
+            if pa.types.is_dictionary(field.type) or (field.name, field.type) == (SOURCE_FILE, pa.string())
+        ],
         "column_encoding": dict.fromkeys(integers, "DELTA_BINARY_PACKED"),
         "compression": dict.fromkeys(paths - integers - floats, "snappy"),
         "write_statistics": False,
@@ -97,9 +123,10 @@ def _options(schema: pa.Schema) -> dict[str, Any]:
 
 def union(schemas: Sequence[pa.Schema]) -> pa.Schema:
     """Every column of any schema, in a type that holds each of its types, or else as text."""
+    schemas = [*map(current, schemas)]
     names = dict.fromkeys(name for schema in schemas for name in schema.names)
     fields = []
-    for name in sorted(names, key=lambda name: name == MODEL_VERSION):
+    for name in sorted(names, key=lambda name: (name == SCORED_AT, name == MODEL_VERSION)):
         found = [schema.field(name) for schema in schemas if name in schema.names]
         nullable = len(found) < len(schemas) or any(field.nullable for field in found)
         try:
@@ -111,29 +138,3 @@ def union(schemas: Sequence[pa.Schema]) -> pa.Schema:
             kind = pa.string()
         fields.append(pa.field(name, kind, nullable))
     return pa.schema(fields)
-
-
-class Unfit(Exception):
-    """The column that it names has a value that the wider type would change, as a float does a 19-digit integer."""
-
-
-def rewrite(folder: Folder, schema: pa.Schema, name: str, target: str, source: str) -> None:
-    """Copy a part into another schema, under its input's present name if `source` gives one."""
-
-    def column(batch: pa.RecordBatch, field: pa.Field) -> pa.Array:
-        if source and field.name == SOURCE_FILE:
-            return repeated(source, len(batch)).cast(field.type)
-        if field.name not in batch.schema.names:
-            return pa.nulls(len(batch), field.type)
-        try:
-            return batch[field.name].cast(field.type)
-        except (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError) as error:
-            raise Unfit(field.name) from error
-
-    with folder.open(name) as file:
-        part = pq.ParquetFile(file)
-        groups = (part.read_row_group(k, use_threads=False) for k in range(part.num_row_groups))
-        batches = chain.from_iterable(group.to_batches() for group in groups)
-        write(
-            folder, target, (pa.record_batch([column(b, f) for f in schema], schema=schema) for b in batches)
-        )

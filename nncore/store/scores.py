@@ -4,16 +4,15 @@ Parts are first staged, where readers do not look. Replacing the state is the co
 to match it, old ones out before new ones in. A run that finds this unfinished finishes it.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any
 
 from nncore.errors import UserError, listing
 from nncore.store.folder import Folder
 from nncore.store.lock import locked
 from nncore.store.state import (
-    HELD,
+    DAMAGED,
     HOME,
     PART,
     REJECTS,
@@ -25,6 +24,7 @@ from nncore.store.state import (
     State,
     read_note,
     read_state,
+    with_versions,
     write_state,
 )
 
@@ -34,12 +34,18 @@ RUNS_REMEMBERED = 1000
 MOVES_PER_CONFIRMATION = 32
 
 
-@dataclass(frozen=True)
+@dataclass
 class ScoreFolder:
     """An output that this run has to itself. `opened` makes one."""
 
     folder: Folder
     confirm_lock: Callable[[], None]
+    _stored: State | None = None
+
+    def stored(self) -> State:
+        """The last commit. It is read once, since it grows with the inputs and no other run can change it."""
+        self._stored = self._stored or read_state(self.folder)
+        return self._stored
 
     def set_aside_damaged(self, state: State) -> list[str]:
         """Move the parts that are no longer as they were published where readers do not look, and name them."""
@@ -54,20 +60,32 @@ class ScoreFolder:
         ]
         if damaged:
             self.mark(complete=False)
-            self._supersede(damaged)
+            self._set_aside(damaged, DAMAGED)
         return damaged
 
-    def recover(self) -> State:
+    def recover(self, state: State) -> State:
         """Finish the last commit. Returns its state, less the files that somebody has deleted since."""
-        state = self.stored()
-        lost = self._settle(state)
-        whole = [one if lost.isdisjoint(one.parts) else replace(one, recipe="") for one in state.inputs]
-        return replace(state, inputs=whole).with_files(
+        if not (lost := self._settle(state)):
+            return state
+        inputs = [
+            one if lost.isdisjoint(one.parts) else replace(one, recipe="", version=0, rows=0, start=0)
+            for one in state.inputs
+        ]
+        state = replace(state, inputs=inputs).with_files(
             lost, lambda names: [n for n in names if n not in lost]
         )
+        return with_versions(self.folder, state)
 
-    def stored(self) -> State:
-        return read_state(self.folder)
+    def sizes(self) -> dict[str, int]:
+        """The bytes of the visible and the staged files."""
+        return self.folder.sizes() | {f"{STAGED}/{name}": n for name, n in self.folder.sizes(STAGED).items()}
+
+    def require(self, staged: Iterable[str], sizes: dict[str, int]) -> None:
+        if not sizes.keys() >= set(staged):
+            raise UserError(
+                f"Parts that were written to {self.folder.shown()} are not there. On a cluster, every worker "
+                "and this machine must see the same folder: use a shared disk or an object store."
+            )
 
     def fix_version(self, run: str, choose: Callable[[], int]) -> int:
         """The version that an earlier attempt of this run chose, or else a new choice, now remembered."""
@@ -77,18 +95,6 @@ class ScoreFolder:
             self.folder.write_json(RUNS, dict(list(runs.items())[-RUNS_REMEMBERED:]))
         return runs[run]
 
-    def hold(self, stems: list[str], reasons: list[Any]) -> list[Any]:
-        """Why the staged files with these stems may not be published, if they may not.
-
-        Earlier reasons stand while all the files that gave them still wait: newer rows must not dilute them.
-        """
-        held = read_note(self.folder, HELD, stems=list, reasons=list)
-        if held and set(held["stems"]) <= set(stems):
-            return list(held["reasons"])
-        if reasons:
-            self.folder.write_json(HELD, {"stems": stems, "reasons": reasons})
-        return reasons
-
     def staged(self) -> set[str]:
         return {f"{STAGED}/{name}" for name in self.folder.names(STAGED)}
 
@@ -96,8 +102,7 @@ class ScoreFolder:
         """Remove the staged files, except those whose names begin with `<one of these>-`."""
         self.confirm_lock()
         spared = set(but)
-        obsolete = [name for name in self.staged() if name.partition("-")[0] not in spared]
-        self.folder.delete(obsolete if spared or not obsolete else [HELD, *obsolete])
+        self.folder.delete([name for name in self.staged() if name.partition("-")[0] not in spared])
 
     def mark(self, *, complete: bool) -> None:
         self.confirm_lock()
@@ -111,19 +116,18 @@ class ScoreFolder:
             self.folder.delete([SUCCESS])
             self.folder.sync("")
 
-    def commit(self, state: State) -> None:
-        """Publish a state. Each staged file that it lists gets a number and a visible name."""
-        staged = [name for name in state.files if name.startswith(STAGED)]
-        sizes = self.folder.sizes() | {f"{STAGED}/{name}": n for name, n in self.folder.sizes(STAGED).items()}
-        if not sizes.keys() >= set(staged):
-            raise UserError(
-                f"Parts that were written to {self.folder.shown()} are not there. On a cluster, every worker "
-                "and this machine must see the same folder: use a shared disk or an object store."
-            )
+    def commit(self, state: State, superseded: Sequence[str] = ()) -> None:
+        """Publish a state. Each staged file that it lists gets a number and a visible name.
+
+        The staged files in `superseded` hold old scores or rejects, and go straight out of sight.
+        """
+        staged = [*superseded, *(name for name in state.files if name.startswith(STAGED))]
+        self.require(staged, sizes := self.sizes())
         names = {
             name: (f"{REJECTS}/part-{n:08}.jsonl" if name.endswith(".jsonl") else f"part-{n:08}.parquet")
             for n, name in enumerate(staged, state.numbered)
         }
+        names |= {name: _hidden(names[name], SUPERSEDED) for name in superseded}
         state = replace(
             state.with_files(names, lambda files: [names.get(name, name) for name in files]),
             numbered=state.numbered + len(names),
@@ -132,36 +136,45 @@ class ScoreFolder:
         )
         self.folder.sync(*staged, STAGED)
         self.confirm_lock()
+        self._stored = None
         write_state(self.folder, state)
+        self._stored = state
         self.folder.sync(HOME)
         self._settle(state)
 
     def _settle(self, state: State) -> set[str]:
-        """Make the visible files those of the state. Returns the ones that somebody has deleted."""
+        """Make the files in sight and out of it those of the state. Returns the ones that somebody has deleted."""
         visible = {*filter(PART.fullmatch, self.folder.names())}
         visible |= {f"{REJECTS}/{name}" for name in self.folder.names(REJECTS) if name.startswith("part-")}
         stale, absent = visible.difference(state.files), set(state.files) - visible
-        if not (stale or absent):
+        hidden = [name for name in state.arriving if name.startswith(SUPERSEDED)]
+        if not (stale or absent or hidden):
             return set()
         staged = self.staged()
-        arriving = sorted(name for name in absent if state.arriving.get(name) in staged)
-        self.mark(complete=False)
-        copied = stale.intersection(state.rewritten)
+        arriving = sorted(name for name in [*absent, *hidden] if state.arriving.get(name) in staged)
+        old = {f"{SUPERSEDED}/{name}" for name in self.folder.names(SUPERSEDED)} if hidden else set()
+        if stale or absent:
+            self.mark(complete=False)
+        copied = (stale | old).intersection(state.rewritten)
         self.folder.delete(sorted(copied))
-        self._supersede(sorted(stale - copied))
+        self._set_aside(sorted(stale - copied), SUPERSEDED)
         self._move([(state.arriving[name], name) for name in arriving])
         return absent.difference(arriving)
 
-    def _supersede(self, names: list[str]) -> None:
-        # They lose the ending .parquet, because a reader's recursive glob looks into every folder.
-        self._move([(name, f"{SUPERSEDED}/{name.rpartition('/')[2]}.old") for name in names])
+    def _set_aside(self, names: list[str], under: str) -> None:
+        self._move([(name, _hidden(name, under)) for name in names])
 
     def _move(self, moves: list[tuple[str, str]]) -> None:
         for first in range(0, len(moves), MOVES_PER_CONFIRMATION):
             self.confirm_lock()
             self.folder.move(moves[first : first + MOVES_PER_CONFIRMATION])
         if moves:
-            self.folder.sync("", REJECTS)
+            self.folder.sync("", REJECTS, SUPERSEDED)
+
+
+def _hidden(name: str, under: str) -> str:
+    """It loses the ending .parquet, because a reader's recursive glob looks into every folder."""
+    return f"{under}/{name.rpartition('/')[2]}.old"
 
 
 @contextmanager
@@ -186,8 +199,19 @@ def opened(folder: Folder, waiting: Callable[[], None]) -> Iterator[ScoreFolder]
 
 
 def prune_superseded(out: str) -> int:
-    """Delete the scores that newer ones replaced, and return the number of files."""
+    """Delete the scores that newer ones replaced, and damaged parts. Returns the number of files."""
     folder = Folder.at(out)
-    names = [f"{SUPERSEDED}/{name}" for name in folder.names(SUPERSEDED) if name.endswith(".old")]
-    folder.delete(names)
+
+    def old() -> list[str]:
+        return [
+            f"{under}/{n}"
+            for under in (SUPERSEDED, DAMAGED)
+            for n in folder.names(under)
+            if n.endswith(".old")
+        ]
+
+    if not old():
+        return 0
+    with locked(folder, lambda: None):  # A run may be joining them.
+        folder.delete(names := old())
     return len(names)

@@ -66,7 +66,7 @@ def served_parts(folder: Folder) -> list[str]:
     from nncore.store.parts import is_whole
 
     while True:
-        state, sizes = read_state(folder), {}
+        state, sizes = read_state(folder), dict[str, int]()
         # A commit moves files from `staged` to the folder, and from there to `superseded`.
         with suppress(FileNotFoundError):
             for under in (f"{STAGED}/", "", f"{SUPERSEDED}/"):

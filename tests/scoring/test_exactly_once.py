@@ -92,12 +92,12 @@ def crash_and_recover(site, step, wholes):
     with pytest.MonkeyPatch.context() as patch:
         before_each_change(patch, die)
         try:
-            site.score()
+            site.score(rescore=True)
             return False
         except Killed:
             pass
     assert_sound(site, wholes)
-    site.score()
+    site.score(rescore=True)
     assert (sorted(site.column()), site.complete) == (wholes[1], True)
     assert site.read().sort_by("id")["model_version"].to_pylist() == [2, 2, 2, 2, 1, 2, 2]
     assert site.files("out/_thetapipe/staged") == []
@@ -125,7 +125,7 @@ def test_a_crash_on_s3_is_made_good(s3, monkeypatch, step):
     assert crash_and_recover(s3, step, prepare_every_change(s3))
 
 
-@pytest.mark.parametrize("step", range(0, 30, 2))
+@pytest.mark.parametrize("step", range(1, 31, 2))
 def test_scoring_can_be_retried_after_a_passing_fault(local, monkeypatch, step):
     class Retrying(Run):
         def perform(self, name, step, arguments):
@@ -162,6 +162,7 @@ def test_finished_parts_are_not_scored_again(site, monkeypatch):
     assert not site.complete
     assert site.score()["rows"] == 10
     assert site.column() == list(range(20))
+    assert len(set(site.column("scored_at"))) == 1
 
 
 def test_a_part_that_a_power_cut_tore_is_scored_again(local, monkeypatch):
@@ -227,7 +228,7 @@ def test_after_any_history_each_present_row_has_one_score_from_the_champion(hist
             if action in ("put", "rename") and (there := other if action == "rename" else name) in present:
                 os.utime(f"{root}/in/{there}", (present[there],) * 2)
             if then_score:
-                site.score()
+                site.score(rescore=True)
                 scores = list(zip(site.column(), site.column("model_version"), strict=True))
                 assert len(dict(scores)) == len(scores)
                 assert {(id, version) for id in present.values()} <= set(scores)
@@ -300,4 +301,4 @@ def test_losing_one_of_two_workers_changes_no_score(local, monkeypatch):
     assert (result["rows"], victims, local.complete) == (3000, [], True)
     on_threads = Site(local.root)
     on_threads.out = f"{local.root}/threads"
-    assert local.read().to_pydict() == on_threads.read().to_pydict()
+    assert local.read().drop_columns("scored_at") == on_threads.read().drop_columns("scored_at")

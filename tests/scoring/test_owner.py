@@ -79,7 +79,7 @@ def test_pruning_and_new_settings_leave_a_registry_the_same(project):
     for seed in (1, 2):
         project.champion(seed)
     assert project.registry.prune(keep=0) == [1]
-    project.score(raw=True)
+    project.score(raw=True, rescore=True)
     assert project.column("model_version") == [3, 3]
 
 

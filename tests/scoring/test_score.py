@@ -2,11 +2,10 @@
 
 import json
 import os
-from dataclasses import replace
+from datetime import UTC, datetime
 from pathlib import Path
 
 import duckdb
-import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -27,7 +26,10 @@ def test_the_output_has_a_row_for_each_input_row_in_order(site, monkeypatch):
     site.champion(id="")
     table = rows(range(25), note=[f"n{k}" for k in range(25)])
     site.put("day/a.parquet", table, row_group_size=10)
+    began = datetime.now(UTC)
     result = site.score(keep=["note"], raw=True)
+    [time] = set(site.column("scored_at"))
+    assert began <= time <= datetime.now(UTC)
     assert (result["version"], result["rows"], result["published"], site.complete) == (1, 25, True, True)
     scored = small_model().score({ColumnSpec(name, "number"): table[name].chunk(0) for name in "ab"})
     yes = pytest.approx(scored.probabilities[:, 1].tolist(), abs=1e-6)
@@ -40,6 +42,7 @@ def test_the_output_has_a_row_for_each_input_row_in_order(site, monkeypatch):
         ("probability_yes", yes),
         ("h_yes", yes),
         ("model_version", [1] * 25),
+        ("scored_at", [time] * 25),
     ]
     assert site.read().schema.field("source_file").type == pa.string()
 
@@ -258,7 +261,8 @@ def test_an_empty_result_still_reads(local):
     local.put("a.csv", "id,a,b\n")
     assert local.score()["rows"] == 0
     assert local.read().to_pydict() == {
-        name: [] for name in ("id", "prediction", "probability_no", "probability_yes", "model_version")
+        name: []
+        for name in ("id", "prediction", "probability_no", "probability_yes", "model_version", "scored_at")
     }
     assert local.complete
     local.put("b.parquet", rows([1]))
@@ -411,34 +415,6 @@ def test_a_row_with_two_bad_cells_is_one_reject_and_later_rows_keep_their_number
     assert local.column("source_row") == [0, 2]
 
 
-def test_drift_warns_or_blocks(site):
-    def sample(seed, shift):
-        a, b = np.random.default_rng(seed).normal(size=(2, 1000))
-        return pa.table({"id": np.arange(1000) + 1000 * seed, "a": a + shift, "b": b})
-
-    model = small_model()
-    reference = model.score(
-        {ColumnSpec(name, "number"): sample(0, 0)[name].chunk(0) for name in "ab"}
-    ).drift_counts
-    site.registry.commit(replace(model, reference=reference), {})
-    site.put("a.parquet", sample(1, 0))
-    assert site.score(drift="block")["drift"] == []
-    site.put("b.parquet", sample(2, 1))
-    blocked = site.score(drift="block")
-    assert {finding["column"] for finding in blocked["drift"]} - {"prediction"} == {"a"}
-    assert (blocked["published"], site.complete, len(site.read())) == (False, False, 1000)
-    site.put("c.parquet", pa.concat_tables(sample(seed, 0) for seed in range(3, 23)))
-    assert site.score(drift="block")["drift"] == blocked["drift"]
-    site.move("in/b.parquet", "b.parquet")
-    assert site.score(drift="block")["published"]
-    site.move("b.parquet", "in/b.parquet")
-    assert not site.score(drift="block")["published"]
-    warned = site.score()
-    assert (warned["published"], site.complete, len(site.read())) == (True, True, 22_000)
-    assert (warned["drift"], warned["rows"]) == (blocked["drift"], 0)
-    assert warned["drift"][0]["message"] in warned["warnings"]
-
-
 def test_floats_are_written_plainly(local):
     local.champion(id="")
     local.put("a.parquet", rows(range(20_000)))
@@ -447,5 +423,6 @@ def test_floats_are_written_plainly(local):
     columns = {column.path_in_schema: column for column in map(group.column, range(group.num_columns))}
     assert not (columns["probability_yes"].has_dictionary_page or columns["probability_yes"].is_stats_set)
     assert all(
-        columns[name].total_compressed_size < 5000 for name in ("source_file", "source_row", "model_version")
+        columns[name].total_compressed_size < 5000
+        for name in ("source_file", "source_row", "model_version", "scored_at")
     )

@@ -1,4 +1,4 @@
-"""Kill training and scoring at random moments, and fill their disk. A rerun must make all of it good.
+"""Kill training, scoring and the joining of parts at random moments, and fill their disk. A rerun must make it good.
 
     python tests/store/fault_run.py --kills 100 --seed 0
 
@@ -26,14 +26,16 @@ import pyarrow.parquet as pq
 
 from nncore.errors import UserError
 from nncore.run import Noting, Run
+from nncore.scoring import layout
 from nncore.spec import Pipeline
+from nncore.store.folder import Folder
 from nncore.store.registry import Registry
+from nncore.store.served import served_parts
 from nncore.training import search
 from thetapipe.flows import scoring as score
 from thetapipe.flows import training as train
 
 NO_SPACE = 28
-FILES, ROWS = 12, 2000
 
 
 class Quiet(Run):
@@ -41,8 +43,8 @@ class Quiet(Run):
         pass
 
 
-def write_rows(path, first, count):
-    rng = np.random.default_rng(first)
+def write_rows(path, first, count, seed=0):
+    rng = np.random.default_rng([first, seed])
     a, b = rng.normal(size=(2, count))
     y = np.digitize(a * b + rng.normal(0, 0.3, count), [-0.3, 0.3])
     colour = rng.choice(["red", "green", "blue"], count)
@@ -81,28 +83,37 @@ class Training:
 
 
 class Scoring:
-    """With a new champion and a new kept column, over old scores of which some have lost their input."""
+    """A new champion scores again, with a new kept column, over old scores of which some have lost their input."""
 
-    name = "scoring"
+    name, files, rows, gone = "scoring", 12, 2000, 3
 
     def __init__(self, home, place):
-        self.place, self.start, self.expected = place, home / "old scores", None
-        model, section = str(home / "model"), {"data": str(home / "inbox"), "out": str(self.start)}
-        for k in range(FILES):
-            write_rows(home / "inbox" / f"{k}.parquet", k * ROWS, ROWS)
-        for seed in (0, 1):
-            settings = {
-                "data": str(home / "train.parquet"),
-                "label": "y",
-                "id": "id",
-                "steps": 2,
-                "seed": seed,
-            }
-            train(Pipeline(model=model, train=settings), Quiet())
-        score(Pipeline(model=f"{model}@1", score=section), Quiet())
-        for k in range(FILES // 4):
-            (home / "inbox" / f"{k}.parquet").unlink()
-        self.job = Pipeline(model=f"{model}@2", score=section | {"out": str(place), "keep": ["c"]})
+        self.place, self.start, self.expected = place, home / f"before {self.name}", None
+        self.inbox, self.model = home / f"inbox for {self.name}", str(home / f"model for {self.name}")
+        self.settings = {"data": str(home / "train.parquet"), "label": "y", "id": "id", "steps": 2}
+        self.promote(1)
+        settings = self.prepare()
+        for k in range(self.gone):
+            (self.inbox / f"{k}.parquet").unlink()
+        self.promote(2)
+        self.job, self.served_before = self.scoring(place, **settings), served(self.start)
+
+    def promote(self, version):
+        train(Pipeline(model=self.model, train=self.settings | {"seed": version}), Quiet())
+        Registry(self.model).promote(version, "for the fault run")
+
+    def scoring(self, out, **settings):
+        return Pipeline(model=self.model, score={"data": str(self.inbox), "out": str(out), **settings})
+
+    def write(self, files, seed=0):
+        for k in files:
+            write_rows(self.inbox / f"{k}.parquet", k * self.rows, self.rows, seed)
+
+    def prepare(self):
+        """Make the old scores and the inputs to come. Returns the settings of the run to disturb."""
+        self.write(range(self.files))
+        score(self.scoring(self.start), Quiet())
+        return {"keep": ["c"], "rescore": True}
 
     def reset(self):
         shutil.rmtree(self.place, ignore_errors=True)
@@ -116,16 +127,53 @@ class Scoring:
         ids = [id for part in parts for id in part["id"].to_pylist()]
         assert len(ids) == len(set(ids)), "a row has two scores"
         assert all(part.schema == parts[0].schema for part in parts)
-        assert len(ids) == FILES * ROWS or not (self.place / "_SUCCESS").exists()
-        rows = self.run(Quiet())["rows"]
+        wholes = (pq.read_table(self.start).num_rows, self.files * self.rows)
+        assert len(ids) in wholes or not (self.place / "_SUCCESS").exists()
+        assert self.served_before <= served(self.place), "a served score is lost"
+        result = self.run(Quiet())
         table = pq.read_table(self.place).sort_by("id")
-        self.expected = table if self.expected is None else self.expected
-        assert table["id"].to_pylist() == list(range(FILES * ROWS)) and table.equals(self.expected)
+        assert table["id"].to_pylist() == list(range(self.files * self.rows))
+        record = served(self.place)
+        assert self.served_before <= record and len({time for *_, time in record - self.served_before}) == 1
+        files = [len([*self.place.glob(pattern)]) for pattern in ("*.parquet", "_thetapipe/superseded/*")]
+        found = (table.drop_columns("scored_at"), len(record), files)
+        self.expected = self.expected or (found, result["rows"])
+        assert found == self.expected[0] and max(files) <= layout.PILE
         assert (self.place / "_SUCCESS").exists()
         assert not [*self.place.glob("_thetapipe/drafts/*"), *self.place.glob("_thetapipe/staged/*")]
-        if len(ids) < FILES * ROWS:
+        if len(ids) not in wholes:
             return "half published"
-        return "began again" if rows == (FILES - FILES // 4) * ROWS else "resumed"
+        return "began again" if result["rows"] == self.expected[1] else "resumed"
+
+
+class Joining(Scoring):
+    """Small live and superseded parts have piled up, and are joined, while inputs of a joined part change."""
+
+    name, files, rows = "joining", 2 * layout.PILE + 4, 50
+
+    def prepare(self):
+        pile = layout.PILE
+        for files, seed in [
+            (range(pile + 1), 0),
+            (range(pile + 1, 2 * pile), 0),
+            (range(pile + 1, 2 * pile), 1),
+        ]:
+            self.write(files, seed)
+            score(self.scoring(self.start), Quiet())
+        self.write([5, 9, pile + 1, pile + 2, *range(2 * pile, self.files)], seed=2)
+        (self.inbox / "7.parquet").rename(self.inbox / "renamed.parquet")
+        return {}
+
+
+def served(place):
+    """Each score that the folder has served, as its id, version and time."""
+    columns = ["id", "model_version", "scored_at"]
+    tables = [pq.read_table(place / name, columns=columns) for name in served_parts(Folder.at(str(place)))]
+    scores = [
+        row for t in tables for row in zip(*(t[c].cast("int64").to_pylist() for c in columns), strict=True)
+    ]
+    assert len(scores) == len(set(scores)), "a served score is there twice"
+    return set(scores)
 
 
 def attempt(work, seconds=None, largest_file=None):
@@ -170,6 +218,7 @@ def disturb(work, kills, fills, mounted, rng):
     assert attempt(work) == 0
     seconds, needed = time.monotonic() - began, before - shutil.disk_usage(work.place.parent).free
     largest = max(path.stat().st_size for path in work.place.rglob("*.parquet"))
+    needed = max(needed, largest)  # A run that joins parts ends with more free space than it began with.
 
     def killed():
         return attempt(work, seconds=rng.random() * seconds)
@@ -200,7 +249,7 @@ def disturb(work, kills, fills, mounted, rng):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--kills", type=int, default=100, help="of training, and as many of scoring")
+    parser.add_argument("--kills", type=int, default=100, help="of each of training, scoring and joining")
     parser.add_argument("--fills", type=int, default=10, help="full disks for each")
     parser.add_argument("--seed", type=int, default=0)
     given = parser.parse_args()
@@ -213,7 +262,8 @@ def main():
         for k, optimizer in enumerate(optimizers):
             shares = [len(range(k, count, len(optimizers))) for count in (given.kills, given.fills)]
             disturb(Training(home, place, optimizer), *shares, mounted, rng)
-        disturb(Scoring(home, place), given.kills, given.fills, mounted, rng)
+        for kind in (Scoring, Joining):
+            disturb(kind(home, place), given.kills, given.fills, mounted, rng)
 
 
 if __name__ == "__main__":

@@ -13,8 +13,11 @@ import pyarrow.parquet as pq
 from nncore.model import Model
 from nncore.run import Run
 from nncore.spec import Pipeline
+from nncore.store.folder import Folder
+from nncore.store.parts import pack
 from nncore.store.registry import Registry
-from nncore.store.state import STATE
+from nncore.store.served import served_parts
+from nncore.store.state import HELD, LAST, STATE
 from thetapipe.flows import scoring as score
 
 
@@ -32,16 +35,20 @@ def rows(ids, **more):
 
 
 def as_format_1(site):
-    """Take out of the state what format 1 did not have."""
+    """Take out of the folder what format 1 did not have. Its inputs must not share parts."""
     path = Path(site.out, STATE)
     state = json.loads(path.read_text())
-    for holder, key in [
-        (state, "registry"),
-        (state, "sizes"),
-        *((one, "relative") for one in state["inputs"]),
-    ]:
-        del holder[key]
+    for part in Path(site.out).glob("*.parquet"):
+        pq.write_table(table := pq.read_table(part).drop_columns("scored_at"), part)
+        state["schema"] = pack(table.schema)
+    for key in ("registry", "sizes", "follows_champion", "settings"):
+        del state[key]
+    for one in state["inputs"]:
+        for key in ("relative", "version", "rows", "start"):
+            del one[key]
     path.write_text(json.dumps(state | {"format": 1}))
+    for name in (LAST, HELD):
+        Path(site.out, name).unlink()
 
 
 class Site:
@@ -89,6 +96,12 @@ class Site:
         table = pq.read_table(self.fs._strip_protocol(self.out), filesystem=self.fs)
         assert all(part.schema == table.schema for part in self.parts())
         return table
+
+    def served(self, *names):
+        """These columns of every score that was ever served, as sorted tuples."""
+        folder = Folder.at(self.out)
+        tables = [pq.read_table(io.BytesIO(data)) for data in folder.read(served_parts(folder))]
+        return sorted(tuple(row.get(name) for name in names) for table in tables for row in table.to_pylist())
 
     def column(self, name="id"):
         return self.read()[name].to_pylist()

@@ -34,7 +34,7 @@ def test_they_open_and_the_model_scores_as_it_did(tmp_path):
     assert scoring(home, data, "scores")["rows"] == 0
     assert scoring(home, data, "again")["rows"] == 120
     then, now = (pq.read_table(home / out) for out in ("scores", "again"))
-    assert then.schema == now.schema and then["id"] == now["id"]
+    assert then.schema == now.drop_columns("scored_at").schema and then["id"] == now["id"]
     for name in ("probability_high", "probability_low", "probability_mid"):
         np.testing.assert_allclose(now[name], then[name], atol=1e-5)
     assert registry.rollback() == 1

@@ -74,7 +74,7 @@ def test_multilabel_predictions_are_lists(local):
     local.put("a.parquet", customers(1, 5))
     local.score(raw=True)
     assert local.read()["prediction"].type == empty.field("prediction").type == pa.list_(pa.string())
-    assert local.read().column_names[2:-1] == ["probability_far", "probability_high", "h_far", "h_high"]
+    assert local.read().column_names[2:-2] == ["probability_far", "probability_high", "h_far", "h_high"]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it forks a process that has used BLAS")
@@ -82,4 +82,4 @@ def test_a_short_fault_run():
     command = [sys.executable, Path(__file__).with_name("fault_run.py"), "--kills", "6", "--fills", "3"]
     ended = subprocess.run(command, capture_output=True, text=True)
     assert ended.returncode == 0, ended.stdout + ended.stderr
-    assert "scoring, killed 6 times, all made good" in ended.stdout
+    assert all(f"{name}, killed 6 times, all made good" in ended.stdout for name in ("scoring", "joining"))

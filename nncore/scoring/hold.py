@@ -1,0 +1,90 @@
+"""Which inputs are held back for drift, and the note by which they stay held from one run to the next."""
+
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from nncore.sources import File, stat
+from nncore.store.folder import Folder
+from nncore.store.state import HELD, read_note
+
+Finding = dict[str, Any]
+
+
+def cause_of(finding: Finding) -> str:
+    """What tells one finding from another, whatever their figures."""
+    return f"{finding.get('measure')} of {finding['column']}"
+
+
+@dataclass(frozen=True)
+class Held:
+    """An input whose scores are held back."""
+
+    size: int
+    stamp: str
+    fingerprint: str
+    #: A digest of the model and the settings that it was judged by.
+    terms: str
+    cause: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Fault:
+    """A finding that holds inputs back."""
+
+    finding: Finding
+    #: The packed counts of the rows that showed it, and the feeds that they came from.
+    counts: str
+    feeds: list[str]
+
+
+@dataclass(frozen=True)
+class Holds:
+    #: By URL.
+    inputs: dict[str, Held] = field(default_factory=dict)
+    #: The rest is good only under these terms, because counts depend on the model.
+    terms: str = ""
+    #: By cause.
+    faults: dict[str, Fault] = field(default_factory=dict)
+    #: The packed counts of the last small inputs that were published, oldest first.
+    recent: list[str] = field(default_factory=list)
+
+    @staticmethod
+    def read(folder: Folder, terms: str) -> "Holds":
+        with suppress(ValidationError):
+            holds = _HOLDS.validate_python(read_note(folder, HELD))
+            return holds if holds.terms == terms else Holds(holds.inputs, terms)
+        return Holds(terms=terms)
+
+    def write(self, folder: Folder) -> None:
+        folder.write_json(HELD, _HOLDS.dump_python(self))
+
+    def standing(self, todo: list[File]) -> dict[str, Held]:
+        """The files that are held as they are, under the present terms. They need not be opened again."""
+        return {
+            file.url: held
+            for file in todo
+            if (held := self.inputs.get(file.url))
+            and (held.size, held.stamp, held.terms) == (file.size, file.stamp, self.terms)
+        }
+
+    def only(self, held: dict[str, Held], settled: Collection[str]) -> "Holds":
+        """The note after a run that holds these inputs, and has published the `settled` ones or found them scored.
+
+        Any other input stays held while it is there: a run on other files does not release it.
+        """
+        others = {
+            url: one
+            for url, one in self.inputs.items()
+            if url not in held and url not in settled and stat(url)
+        }
+        causes = {one.cause for one in (others | held).values()}
+        faults = {cause: fault for cause, fault in self.faults.items() if cause in causes}
+        return replace(self, inputs=others | held, faults=faults)
+
+
+_HOLDS = TypeAdapter(Holds)
