@@ -14,6 +14,7 @@ from nncore.features.drift_counts import DriftCounts
 from nncore.features.encoder import Encoder
 from nncore.features.known_rows import KnownRows
 from nncore.features.numbers import Numbers
+from nncore.features.partitions import Variation
 from nncore.features.split import Split
 from nncore.features.target import Target
 from nncore.network.block import Block
@@ -47,6 +48,8 @@ class Model:
     #: The column whose values have effects of their own, which were fitted after the members.
     entity: str = ""
     known_rows: KnownRows | None = None
+    #: For every column of the training data, how it varied among partitions such as days and regions.
+    variations: dict[str, Variation] = field(default_factory=dict)
 
     @cached_property
     def members(self) -> list[Network]:
@@ -127,11 +130,12 @@ class Model:
             "ensemble": asdict(self.ensemble),
             "entity": self.entity,
             "known_rows": self.known_rows and asdict(self.known_rows),
+            "variations": self.variations,
         }
 
     @classmethod
     def restore(cls, thetas: Sequence[Array], description: dict[str, Any]) -> Self:
-        """Format 1 has no ensemble, entity or known rows."""
+        """Format 1 has no ensemble, entity, known rows or variations."""
         reference, known_rows = description["reference"], description.get("known_rows")
         return cls(
             Network.of(thetas, description["activation"], description["output"]),
@@ -145,6 +149,7 @@ class Model:
             Ensemble(**description.get("ensemble", {})),
             description.get("entity", ""),
             known_rows and KnownRows.restore(known_rows),
+            {name: Variation(*each) for name, each in description.get("variations", {}).items()},
         )
 
     @classmethod

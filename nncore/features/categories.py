@@ -7,10 +7,19 @@ from typing import ClassVar, Self
 import numpy as np
 import pyarrow as pa
 
-from nncore.features.buffers import list_parts, strings
+from nncore.features.buffers import list_parts, strings, to_numpy
 from nncore.features.columns import ColumnSpec, Form
 from nncore.features.digests import row_sums, spelt_hashes
-from nncore.features.drift_counts import Counts, histogram, stride
+from nncore.features.drift_counts import (
+    BINS,
+    SAMPLED_ROWS,
+    VARIED,
+    Counts,
+    Values,
+    drawn_bins,
+    histogram,
+    stride,
+)
 from nncore.features.feature import Encoded, Feature, Fitting
 from nncore.features.values import folded
 from nncore.features.vocabulary import Frequencies, looked_up, positions
@@ -71,11 +80,29 @@ class Categories(Feature):
 
     def encode(self, column: pa.Array, dense: Array, codes: Array) -> Encoded:
         codes[:, 0], counts = self._selected(column, column)
-        return Encoded(counts)
+        return Encoded(counts._replace(values=_values(column)))
+
+    def present_bins(self, counts: Counts, missing: float) -> Array:
+        return np.asarray(counts.bins * (np.arange(BINS) != MISSING))
+
+    def drawn(self, counts: Counts, missing: float, rows: int, rng: np.random.Generator) -> Sparse:
+        own = drawn_bins(counts.bins, rows, rng)
+        if (pooled := self.sparse_width - BINS + 1) > 1:  # The last bin holds all the rarer values.
+            own += (own == BINS - 1) * (pooled * rng.random(rows) ** 2).astype(np.intp)
+        return Sparse(np.arange(rows + 1), own, np.ones(rows, np.float32))
 
     def grown(self, fresh: Self) -> Self:
         found = positions(fresh._vocabulary, self._vocabulary)
         return replace(self, values=self.values + [fresh.values[k] for k in np.flatnonzero(found < 0)])
+
+
+def _values(column: pa.Array) -> Values:
+    sample = to_numpy(column.indices.slice(0, SAMPLED_ROWS), -1)
+    if (last := int(sample.max(initial=-1))) >= 0 and ((sample != last) & (sample >= 0)).any():
+        return VARIED
+    # Nearly every column has ended above. A file that is sorted by it needs a look at all its rows.
+    used = column.indices.drop_null().unique()
+    return VARIED if len(used) > 1 else Values(*column.dictionary.take(used).to_pylist() * 2)
 
 
 class Labels(Categories):

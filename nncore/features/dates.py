@@ -5,8 +5,9 @@ from typing import Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from nncore.features.buffers import to_numpy, valid
+from nncore.features.buffers import from_numpy, to_numpy, valid
 from nncore.features.columns import ColumnSpec
 from nncore.features.drift_counts import NO_BINS, Counts
 from nncore.features.feature import Encoded, Feature, Fitting
@@ -90,3 +91,8 @@ class Dates(Feature):
             codes[:, k] = np.where(there, part + sum(PARTS[:k]), -1 if k else sum(PARTS))
         # New data has new dates, which is no drift.
         return Encoded(Counts(NO_BINS, column.null_count))
+
+    def drawn(self, counts: Counts, missing: float, rows: int, rng: np.random.Generator) -> pa.Array:
+        days = rng.integers(int((self.last - self.first) // DAY) + 1, size=rows)
+        times = from_numpy(int(self.first) + days * DAY).view(pa.timestamp("us"))
+        return pc.if_else(from_numpy(rng.random(rows) < missing), pa.nulls(rows, times.type), times)

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from nncore.features.columns import ColumnSpec, Form
 from nncore.features.digests import spelt_hashes
-from nncore.features.drift_counts import Counts
+from nncore.features.drift_counts import Counts, Values
 from nncore.kernels.sparse import Sparse
 from nncore.network.theta import Array
 
@@ -76,6 +76,20 @@ class Feature(ABC):
     @abstractmethod
     def encode(self, column: pa.Array, dense: Array, codes: Array) -> Encoded:
         """Fill `dense` and `codes`, which have this feature's widths, and return the rest."""
+
+    def present_bins(self, counts: Counts, missing: float) -> Array:
+        """The histogram without the missing cells, which are this share of the rows."""
+        return counts.bins
+
+    def training_values(self, counts: Counts, missing: float) -> Values:
+        """Those of the training profile."""
+        return counts.values
+
+    def drawn(
+        self, counts: Counts, missing: float, rows: int, rng: np.random.Generator
+    ) -> pa.Array | Sparse | None:
+        """Random rows like those that were counted: a column, or as many sparse inputs in each row as in the next."""
+        return None
 
     def knot_lists(self) -> list[list[float]]:
         """The knots of each dense input. They are the first of the feature's sparse inputs."""

@@ -7,12 +7,13 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
-from nncore.features.buffers import matrix, to_numpy
+from nncore.features.buffers import from_numpy, matrix, to_numpy
 from nncore.features.columns import ColumnSpec
 from nncore.features.digests import number_hashes
-from nncore.features.drift_counts import Counts, stride
+from nncore.features.drift_counts import BINS, Counts, Values, drawn_bins, stride
 from nncore.features.feature import Encoded, Feature, Fitting
 from nncore.features.sketch import Sketch, quantile
+from nncore.kernels.magnitudes import magnitudes
 from nncore.kernels.scaling import scale_rows
 from nncore.network.theta import Array
 
@@ -117,7 +118,41 @@ class Numbers(Feature):
         x = values_of(column)
         for k, j in enumerate(self.gaps):
             codes[:, k] = np.where(np.isnan(x[:, j]), self.sparse_width - len(self.gaps) + k, -1)
-        return Encoded(Counts(*scale_rows(x, dense, *self._affine, self.limit, stride(len(x)))))
+        bins, missing = scale_rows(x, dense, *self._affine, self.limit, stride(len(x)))
+        values = Values(*magnitudes(x, stride(len(x))))
+        return Encoded(Counts(bins, missing, values=values if values.low <= values.high else Values()))
+
+    def present_bins(self, counts: Counts, missing: float) -> Array:
+        """A missing number is counted as the centre."""
+        bins = counts.bins.copy()
+        bins[BINS // 2] -= min(bins[BINS // 2], round(missing * bins.sum()))
+        return bins
+
+    def training_values(self, counts: Counts, missing: float) -> Values:
+        """Format 1 did not record them, so they are estimated from the histogram of one scaled number."""
+        if counts.values.low is not None or self.dense_width > 1 or self.limit != LIMIT:
+            return counts.values
+        bins = self.present_bins(counts, missing)
+        edges = self._unscaled(np.arange(BINS + 1)[:, None])[:, 0]
+        bins[(edges[:-1] <= 0) & (edges[1:] > 0)] = 0  # These may be zeros, or of any size.
+        sizes = np.log(np.abs(self._unscaled(np.arange(BINS)[:, None] + 0.5)[:, 0]) + 1e-300)
+        return Values(edges[0], edges[-1], int(bins.sum()), float(bins @ sizes), float(bins @ sizes**2))
+
+    def _unscaled(self, bins: Array) -> Array:
+        """The values at these places on the histogram, whose bins are a quarter wide."""
+        centre, scale = self._affine
+        return np.asarray(centre + (bins - BINS / 2) / 4 / np.where(scale, scale, np.inf))
+
+    def drawn(self, counts: Counts, missing: float, rows: int, rng: np.random.Generator) -> pa.Array:
+        shape = rows, self.dense_width
+        if self.limit == LIMIT or counts.values.low is None:
+            bins = drawn_bins(self.present_bins(counts, missing), rows * self.dense_width, rng)
+            x = self._unscaled(bins.reshape(shape) + 0.5)
+        else:  # The histogram of unscaled numbers reaches only to ±4.
+            x = rng.uniform(counts.values.low, counts.values.high, shape)
+        x[rng.random(rows) < missing] = np.nan
+        flat = from_numpy(x.ravel())
+        return pa.FixedSizeListArray.from_arrays(flat, self.dense_width) if self.spec.width else flat
 
 
 def _knots(points: Array, mass: Array, most: int) -> list[float]:

@@ -6,6 +6,7 @@ The hash is part of the stored format, and never changes: 64-bit FNV-1a of the l
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
+from zlib import crc32
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +14,7 @@ import pyarrow.compute as pc
 
 from nncore.features.buffers import text_bytes
 from nncore.features.columns import ColumnSpec
-from nncore.features.drift_counts import Counts, histogram
+from nncore.features.drift_counts import VARIED, Counts, Values, histogram
 from nncore.features.feature import Encoded, Feature, Fitting
 from nncore.kernels.sparse import Sparse
 from nncore.kernels.text import BITS, terms
@@ -23,6 +24,8 @@ from nncore.network.theta import Array
 MOST_KEPT = 2**18
 #: Among fewer documents than this, even a term that only one holds is kept.
 MANY_DOCUMENTS = 100
+#: A random text has at most so many terms. Rows have length 1, so more would move the network no further.
+MOST_DRAWN_TERMS = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,7 +84,20 @@ class Words(Feature):
         value *= np.repeat(1 / np.sqrt(squares), sizes[sizes > 0])
         # Training rows know more of their own terms than new rows do, so drift is told by length alone.
         lengths = histogram(2 * np.log2(1 + np.diff(text_bytes(column)[1])))
-        return Encoded(Counts(lengths, column.null_count), rows=Sparse(start, index, value))
+        counts = Counts(lengths, column.null_count, values=_values(column, lengths))
+        return Encoded(counts, rows=Sparse(start, index, value))
+
+    def drawn(self, counts: Counts, missing: float, rows: int, rng: np.random.Generator) -> Sparse | None:
+        """A term's IDF tells the share of the texts that held it."""
+        if not self.buckets:
+            return None
+        idf = self._tables[1]
+        shares = np.exp(1 - idf.astype(np.float64))
+        each = int(np.clip(shares.sum(), 1, MOST_DRAWN_TERMS))
+        index = rng.choice(len(idf), (rows, each), p=shares / shares.sum())
+        value = idf[index] / np.linalg.norm(idf[index], axis=1, keepdims=True)
+        value[rng.random(rows) < missing] = 0
+        return Sparse(np.arange(rows + 1) * each, index.ravel(), value.ravel())
 
     def grown(self, fresh: Self) -> Self:
         new = np.flatnonzero(self._tables[0][fresh.buckets] < 0)
@@ -90,6 +106,17 @@ class Words(Feature):
             buckets=self.buckets + [fresh.buckets[k] for k in new],
             idf=self.idf + [fresh.idf[k] for k in new],
         )
+
+
+def _values(column: pa.Array, lengths: Array) -> Values:
+    if np.count_nonzero(lengths[1:]) > 1:
+        return VARIED
+    low, high = pc.min_max(column).as_py().values()
+    if low is None or low != high:
+        return Values() if low is None else VARIED
+    # A digest stands for the text, which may be long or private, and these counts are stored.
+    digest = f"#{crc32(low.encode()):08x}"
+    return Values(digest, digest)
 
 
 def _terms(column: pa.Array, inputs: Array, width: int) -> tuple[Array, Array]:

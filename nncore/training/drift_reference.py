@@ -6,7 +6,7 @@ import numpy as np
 
 from nncore.features.buffers import strings
 from nncore.features.categories import FIRST_VALUE, MISSING, RARE, UNSEEN, Categories
-from nncore.features.drift_counts import BINS, Counts, DriftCounts
+from nncore.features.drift_counts import BINS, DriftCounts
 from nncore.features.encoder import Encoder
 from nncore.features.profile import Profile
 from nncore.features.vocabulary import positions
@@ -37,7 +37,7 @@ def for_new_rows(drift_counts: DriftCounts, encoder: Encoder, profile: Profile) 
                 unseen = min(
                     drift_counts.rows, old.unseen + round(drift_counts.rows * weights.sum() / profile.m)
                 )
-                columns[feature.spec.name] = Counts(bins, old.missing, unseen)
+                columns[feature.spec.name] = old._replace(bins=bins, unseen=unseen)
     return replace(drift_counts, columns=columns)
 
 

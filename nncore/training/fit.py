@@ -11,6 +11,7 @@ from nncore.features.categories import Categories
 from nncore.features.columns import ColumnSpec
 from nncore.features.drift_counts import DriftCounts
 from nncore.features.known_rows import KnownRows
+from nncore.features.partitions import Variation
 from nncore.features.split import Split
 from nncore.features.target import Target
 from nncore.model import Model
@@ -40,6 +41,7 @@ from nncore.training.ingestion import Ingested, ingested
 from nncore.training.problem import Problem
 from nncore.training.roles import Roles
 from nncore.training.search import Search
+from nncore.training.variations import variations_of
 
 #: With a time column, the gate compares on this share of the newest rows, or on so many if that is more.
 NEWEST_SHARE, NEWEST_ROWS = 0.25, 5000
@@ -71,6 +73,7 @@ class Encoded:
     plan: Design
     split: Split
     known_rows: KnownRows
+    variations: dict[str, Variation]
     drift_counts: DriftCounts
     #: The rows of the ensemble that is saved, and of the one that predicts later rows from earlier ones.
     rows: Sets
@@ -119,11 +122,13 @@ def encode(this: Fitting, table: Ingested) -> Encoded:
         plan = replace(plan, target=plan.target.with_positive(this.positive))
     plan.reserve(engine)
     backtest = choose_backtest(table, split, run)
-    known = table.sampled(partial(_known_rows, table.roles, plan.target), engine)
+    known, variations = table.sampled(
+        partial(_of_sample, table.roles, plan.target, table.seen.profile.rows), engine
+    )
     rows, earlier, counts = shuffled_sets(
         table, plan.encoder, plan.target, split, backtest, plan.class_weights, settings.seed, engine, run
     )
-    return Encoded(table, skipped, plan, split, known, counts, rows, backtest, earlier)
+    return Encoded(table, skipped, plan, split, known, variations, counts, rows, backtest, earlier)
 
 
 @task
@@ -192,6 +197,7 @@ def evaluate_cost(this: Fitting, search: Search, data: Encoded) -> Fitted:
         reference,
         ensemble,
         known_rows=data.known_rows,
+        variations=data.variations,
     )
     judged = {"metrics": metrics, "metrics_on": "out-of-fold" if validated else "training"}
     if search.earlier and data.earlier_rows:
@@ -230,10 +236,13 @@ def fit(this: Fitting) -> Fitted:
     return evaluate_cost(this, search, data)
 
 
-def _known_rows(roles: Roles, target: Target, sample: Batch) -> KnownRows:
+def _of_sample(
+    roles: Roles, target: Target, rows: int, sample: Batch
+) -> tuple[KnownRows, dict[str, Variation]]:
     codes = target.codes(sample.columns[target.spec], sample.url)
-    return KnownRows.of(
-        sample.columns, codes[:, 0] * 0 if target.multilabel else codes, roles.id, roles.features
+    codes = codes[:, 0] * 0 if target.multilabel else codes
+    return KnownRows.of(sample.columns, codes, roles.id, roles.features), variations_of(
+        sample, roles, codes, rows
     )
 
 

@@ -1,0 +1,208 @@
+"""Which changes hold an input back, and which are seasons, partitions or chance."""
+
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from business import drawn, regulars, taken
+from nncore.errors import UserError
+from nncore.evaluation.drift import findings
+from nncore.features.drift_counts import DriftCounts
+from nncore.features.partitions import names_a_partition
+from nncore.model import Model
+from samples import fitted, scored
+
+QUICK = {"hidden": 8, "members": 2}
+DAYS = np.arange("2025-01-01", "2027-01-01", dtype="datetime64[D]")
+WEATHER = 12 - 12 * np.cos(np.arange(len(DAYS)) / 58.1) + np.random.default_rng(0).normal(0, 2, len(DAYS))
+
+
+def sales(seed, first=0, last=365, rows=1500):
+    """Rows of some days. The weather is the day's, the floor space is the store's, and the odometer counts on."""
+    rng = np.random.default_rng(seed)
+    day, store = np.sort(rng.integers(first, last, rows)), rng.integers(6, size=rows)
+    income, height = rng.lognormal(10, 0.5, rows), rng.normal(170, 8, rows)
+    plan, month = rng.integers(3, size=rows), DAYS[day].astype("datetime64[M]").astype(int)
+    z = 2 * np.log(income / 22000) + (height - 170) / 10 + WEATHER[day] / 8 + plan + store / 3 + day / 300 - 4
+    return {
+        "when": DAYS[day],
+        "year": 1970 + month // 12,
+        "month": month % 12 + 1,
+        "store": np.char.add("s", store.astype(str)),
+        "floor": 100.0 + 70 * store,
+        "warmth": WEATHER[day],
+        "odometer": day * 50 + rng.random(rows) * 50,
+        "income": np.where(rng.random(rows) < 0.02, np.nan, income),
+        "height": height,
+        "plan": np.array(["basic", "plus", "max"])[plan],
+        "noise": rng.normal(size=rows),
+        "y": drawn(z, rng),
+    }
+
+
+@cache
+def trained(days=365, shuffled=False):
+    rows = sales(0, 0, days, 12_000)
+    return fitted(
+        taken(rows, np.random.default_rng(0).permutation(12_000)) if shuffled else rows, **QUICK
+    ).model
+
+
+@cache
+def as_in_format_1():
+    description = trained().describe()
+    del description["variations"]
+    columns = description["reference"]["columns"]
+    columns.update({name: counts[:3] for name, counts in columns.items()})
+    return Model.restore(trained().network.thetas, description)
+
+
+def found(model, rows, *exempt, path=""):
+    return findings(model, scored(model, rows).drift_counts, exempt, path)
+
+
+def held(model, rows, *exempt, by="strong", path=""):
+    return {(each["column"], each["measure"]) for each in found(model, rows, *exempt, path=path) if each[by]}
+
+
+FAULTS = [
+    ("income", lambda x: x * np.nan, "missing"),
+    ("income", lambda x: np.where(np.arange(len(x)) % 30, np.nan, x), "missing"),
+    ("income", lambda x: np.zeros(len(x)), "constant"),
+    ("income", lambda x: x * 100, "scale"),
+    ("income", lambda x: x / 12, "scale"),
+    ("income", lambda x: x / 1000, "scale"),
+    ("height", lambda x: x / 2.54, "scale"),
+    ("height", lambda x: x * 0 - 999, "constant"),
+    ("warmth", lambda x: x * np.nan, "missing"),
+    ("warmth", lambda x: x * 0, "constant"),
+    ("plan", lambda x: pa.nulls(len(x), pa.string()), "missing"),
+    ("plan", lambda x: np.char.add("PLAN_", x), "unseen"),
+    ("plan", lambda x: np.full(len(x), "unknown"), "unseen"),
+]
+
+
+@pytest.mark.parametrize("model", [trained, as_in_format_1])
+@pytest.mark.parametrize(("column", "damage", "measure"), FAULTS)
+def test_a_broken_feed_is_told_as_what_it_is(model, column, damage, measure):
+    rows = sales(1, 455, 485)
+    rows[column] = damage(rows[column])
+    assert held(model(), rows, by="broken") == {(column, measure)}
+    assert found(model(), rows)[0]["column"] == column
+    assert not held(model(), rows, f" {column.upper()}", by="broken")
+
+
+def test_it_is_said_plainly_and_the_cause_of_moved_predictions_is_named():
+    rows = sales(1)
+    first, *_ = found(trained(), rows | {"income": rows["income"] * np.nan})
+    assert first["message"] == "income is missing in 100% of rows, against 2% in training."
+    moved = found(trained(), rows | {"noise": rows["noise"] + 2, "height": rows["height"] + 20})
+    assert [each["column"] for each in moved] == ["height", "noise", "prediction"]
+    assert [(each["strong"], each["broken"]) for each in moved] == [(True, False)] + [(False, False)] * 2
+    assert moved[-1]["message"].endswith("The likely cause is height.")
+
+
+@pytest.mark.parametrize("model", [trained, as_in_format_1])
+def test_a_column_that_the_model_does_not_lean_on_is_reported_and_holds_nothing(model):
+    (finding,) = found(model(), sales(1) | {"noise": np.full(1500, np.nan)})
+    assert (finding["column"], finding["strong"], finding["broken"]) == ("noise", False, False)
+
+
+@pytest.mark.parametrize("how", [(365, False), (365, True), (31, False), (31, True)])
+def test_no_month_day_or_store_of_two_years_is_held(how):
+    model = trained(*how)
+    for first in range(0, 700, 30):
+        assert not held(model, sales(first, first, first + 30)), first
+        assert not held(model, sales(first, first, first + 1, 35)), first
+    rows = sales(2, 0, how[0], 6000)
+    for store in set(rows["store"]):
+        one = taken(rows, np.flatnonzero(rows["store"] == store))
+        assert not held(model, one)
+    assert not held(model, one | {"store": np.full(len(one["y"]), "just opened")})
+    assert not found(model, sales(0, 0, how[0], 12_000))
+
+
+def test_format_1_breaks_on_no_month_or_day():
+    for first in range(0, 700, 30):
+        assert not held(as_in_format_1(), sales(first, first, first + 30), by="broken"), first
+        assert not held(as_in_format_1(), sales(first, first, first + 1, 35), by="broken"), first
+
+
+def test_one_known_category_is_a_partition_only_if_the_path_says_so():
+    rows = sales(1) | {"plan": np.full(1500, "plus")}
+    assert held(trained(), rows, by="broken", path="in/surplus.csv") == {("plan", "constant")}
+    assert not held(trained(), rows, path="in/plan=plus/0.csv") | held(trained(), rows, path="in/Plus_01.csv")
+
+
+def test_a_handful_of_rows_is_never_held():
+    for seed in range(60):
+        assert not held(trained(), sales(seed, rows=1 + seed))
+    assert not held(trained(), sales(0, rows=3) | {"income": np.full(3, np.nan)})
+
+
+@pytest.mark.parametrize("by_label", [False, True])
+def test_a_column_that_was_filled_in_only_after_the_outcome_is_broken_when_empty(by_label):
+    rows = sales(0)
+    rows = taken(rows, np.argsort(rows["y"])) if by_label else rows
+    model = fitted(rows | {"why": np.where(rows["y"], "price", None).tolist()}, **QUICK).model
+    assert held(model, sales(1) | {"why": pa.nulls(1500, pa.string())}, by="broken") == {("why", "missing")}
+
+
+def test_a_column_that_one_store_never_fills_in_may_be_empty_there():
+    def rows(seed, count):
+        made = sales(seed, rows=count)
+        return made | {"income": np.where(made["store"] == "s0", np.nan, made["income"])}
+
+    model, new = fitted(rows(0, 6000), **QUICK).model, rows(1, 6000)
+    assert not held(model, taken(new, np.flatnonzero(new["store"] == "s0")))
+    assert held(model, new | {"income": new["income"] * np.nan}, by="broken") == {("income", "missing")}
+
+
+def test_new_entities_are_no_broken_feed():
+    rows = regulars(0)
+    assert not held(fitted(rows, **QUICK).model, rows | {"shop": np.char.add(rows["shop"], "b")}, by="broken")
+
+
+def test_texts_vectors_and_dates_can_break_too():
+    rng = np.random.default_rng(0)
+    mood, x, age = rng.integers(2, size=3000), rng.normal(size=(3000, 4)), rng.integers(9000, size=3000)
+    rows = {
+        "note": [f"it was {['bad', 'very good'][m]} on day {k % 40}" for k, m in enumerate(mood)],
+        "vector": x.tolist(),
+        "born": DAYS[0] - age,
+        "y": drawn(3 * mood + 2 * x[:, 0] + age / 2000 - 4, rng),
+    }
+    model = fitted(rows, text="note", **QUICK).model
+    assert not found(model, rows)
+    for column, values, measure in [
+        ("note", ["no comment"] * 3000, "constant"),
+        ("vector", (x * 0).tolist(), "constant"),
+        ("vector", (x * 255).tolist(), "scale"),
+        ("born", pa.nulls(3000, pa.date32()), "missing"),
+    ]:
+        assert held(model, rows | {column: values}, by="broken") == {(column, measure)}
+
+
+def test_a_constant_is_still_one_when_its_counts_are_stored_and_added():
+    def counts(plan):
+        rows = sales(1, rows=100) | {"plan": np.full(100, plan)}
+        return DriftCounts.from_json(scored(trained(), rows).drift_counts.to_json())
+
+    assert (counts("max") + counts("max")).columns["plan"].values.sole == "max"
+    assert (counts("max") + counts("plus")).columns["plan"].values.sole is None
+
+
+def test_a_misspelt_exemption_is_an_error_even_with_nothing_to_compare():
+    with pytest.raises(UserError, match=r"'incme'.*Did you mean 'income'"):
+        findings(replace(trained(), reference=None), DriftCounts(), ["incme"])
+    assert not found(trained(), sales(1), "year")  # It was constant in training, so it is no feature.
+
+
+def test_names_of_partitions():
+    assert all(map(names_a_partition, ["Month", "day_of_week", "OrderYear", "STORE_ID", "sales region"]))
+    assert not any(
+        map(names_a_partition, ["hours-per-week", "MonthlyCharges", "day_minutes", "spend_last_month"])
+    )
