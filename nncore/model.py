@@ -17,6 +17,7 @@ from nncore.features.numbers import Numbers
 from nncore.features.partitions import Variation
 from nncore.features.split import Split
 from nncore.features.target import Target
+from nncore.features.trained_rows import TrainedRows
 from nncore.network.block import Block
 from nncore.network.decision import Decision
 from nncore.network.ensemble import Ensemble
@@ -50,6 +51,7 @@ class Model:
     known_rows: KnownRows | None = None
     #: For every column of the training data, how it varied among partitions such as days and regions.
     variations: dict[str, Variation] = field(default_factory=dict)
+    trained_rows: TrainedRows | None = None
 
     @cached_property
     def members(self) -> list[Network]:
@@ -131,12 +133,14 @@ class Model:
             "entity": self.entity,
             "known_rows": self.known_rows and asdict(self.known_rows),
             "variations": self.variations,
+            "trained_rows": self.trained_rows and self.trained_rows.describe(),
         }
 
     @classmethod
     def restore(cls, thetas: Sequence[Array], description: dict[str, Any]) -> Self:
-        """Format 1 has no ensemble, entity, known rows or variations."""
+        """Format 1 has no ensemble, entity, known rows, variations or trained rows."""
         reference, known_rows = description["reference"], description.get("known_rows")
+        trained_rows = description.get("trained_rows")
         return cls(
             Network.of(thetas, description["activation"], description["output"]),
             Encoder.restore(description["encoder"]),
@@ -150,6 +154,7 @@ class Model:
             description.get("entity", ""),
             known_rows and KnownRows.restore(known_rows),
             {name: Variation(*each) for name, each in description.get("variations", {}).items()},
+            trained_rows and TrainedRows.restore(trained_rows),
         )
 
     @classmethod

@@ -46,6 +46,11 @@ def evaluation(job: Pipeline, run: Run) -> Result:
 
     with opened(job, run) as this:
         pieces = ingest(this)
+        if this.scores:
+            from nncore.evaluation.served import join_outcomes
+
+            if served := join_outcomes(this, pieces):  # The scores that were in force, beside their outcomes.
+                return served
         result = evaluate_cost(this, pieces)
         if job.evaluate.importance:
             result = importance(this, pieces, result)

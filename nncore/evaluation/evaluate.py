@@ -2,9 +2,13 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial, reduce
+from itertools import groupby
+from operator import add
 from typing import Any, Self
+
+import numpy as np
 
 from nncore import sources
 from nncore.arrays import memory
@@ -13,25 +17,35 @@ from nncore.arrays.engine import Engine
 from nncore.errors import UserError
 from nncore.evaluation.labelled import Bundle, Reader, Skipped, bundled, encoded, pieces_of
 from nncore.evaluation.metrics import Outcomes
+from nncore.evaluation.overlap import Overlap, trained_rows, training_files
 from nncore.features.columns import ColumnSpec
+from nncore.features.trained_rows import Hashes, feature_hashes
 from nncore.model import Model
 from nncore.run import Noting, Run, task
 from nncore.spec import Pipeline
 from nncore.store.registry import Registry
 
+TRACKED = ("rows", "cost", "accuracy", "log_loss", "auc")
+
 
 @dataclass(frozen=True, eq=False)
 class Evaluated:
-    skipped: Skipped
-    outcomes: Outcomes | None = None
+    skipped: Skipped = field(default_factory=Skipped)
+    #: Of the rows of the "training" files, those that "resemble" training rows, and the "new" ones.
+    outcomes: dict[str, Outcomes] = field(default_factory=dict)
+    overlap: Overlap = field(default_factory=Overlap)
 
     def __add__(self, other: Self) -> Self:
-        both = (
-            self.outcomes + other.outcomes
-            if self.outcomes and other.outcomes
-            else self.outcomes or other.outcomes
+        both = {
+            kind: self.outcomes[kind] + own for kind, own in other.outcomes.items() if kind in self.outcomes
+        }
+        return type(self)(
+            self.skipped + other.skipped, self.outcomes | other.outcomes | both, self.overlap + other.overlap
         )
-        return type(self)(self.skipped + other.skipped, both)
+
+    def of(self, *kinds: str) -> Outcomes | None:
+        found = [self.outcomes[kind] for kind in kinds if kind in self.outcomes]
+        return reduce(add, found) if found else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,9 +58,46 @@ class Evaluation:
     registry: Registry
     version: int
     model: Model
-    trained_with: dict[str, Any]
+    record: dict[str, Any]
     files: list[sources.File]
-    reader: Reader
+    #: Whether a version was named.
+    is_pinned: bool
+
+    @property
+    def trained_with(self) -> dict[str, Any]:
+        return dict(self.record.get("settings", {}))
+
+    @cached_property
+    def names(self) -> sources.Names:
+        """The columns of the labelled rows."""
+        named = [self.model.id, self.model.target.label]
+        return sources.Names(list(sources.survey(self.files, self.job.reading, named).columns))
+
+    @property
+    def has_features(self) -> bool:
+        return all(spec.optional or self.names.match(spec.name) for spec in self.model.specs)
+
+    @cached_property
+    def scores(self) -> str:
+        """The score folder to judge, if any. `score.out` serves a scheduled run, and rows that cannot be scored."""
+        settings, out = self.job.evaluate, self.job.score.out
+        if settings.scores:
+            return settings.scores
+        if not (out and self.model.id) or settings.importance or settings.learning_curve or settings.lam:
+            return ""
+        is_wanted = (self.run.scheduled and not self.is_pinned) or not self.has_features
+        return out if is_wanted and self.names.match(self.model.id) else ""
+
+    @cached_property
+    def reader(self) -> Reader:
+        """The column that weighted the training rows weights these too, if they have it."""
+        name = self.trained_with.get("weight", "")
+        weight = ColumnSpec(name, "number") if name and self.names.match(name) else None
+        return Reader(tuple(self.model.specs), self.model.target.spec, weight, self.job.evaluate.rejects > 0)
+
+    @cached_property
+    def training_files(self) -> frozenset[sources.File]:
+        return frozenset(training_files(self.files, self.record, self.engine))
 
 
 @contextmanager
@@ -56,16 +107,14 @@ def opened(job: Pipeline, run: Run) -> Iterator[Evaluation]:
     if not settings.data:
         raise UserError("Evaluation needs `data` under `evaluate`: the files of labelled rows.")
     version = registry.resolve(ref)
-    model, trained_with = registry.load(version), registry.record(version).get("settings", {})
+    model, record = registry.load(version), registry.record(version)
     if not (label := settings.label or model.target.label):
         raise UserError(f"Version {version} was imported, so it has no label column. Name one with `label`.")
     model, files = replace(model, target=replace(model.target, label=label)), sources.find(settings.data)
-    weight = _weight(trained_with.get("weight", ""), files, job)
-    reader = Reader(tuple(model.specs), model.target.spec, weight, settings.rejects > 0)
     with engine_for(job.memory, job.scheduler) as engine:
         need = memory.for_scoring(model.network.sizes, model.network.flat.itemsize, len(model.specs))
         engine.reserve(need, f"Evaluating version {version}", "use a smaller model")
-        yield Evaluation(job, Noting(run), engine, registry, version, model, trained_with, files, reader)
+        yield Evaluation(job, Noting(run), engine, registry, version, model, record, files, ref != "champion")
 
 
 @task
@@ -77,42 +126,67 @@ def ingest(this: Evaluation) -> list[Bundle]:
 def evaluate_cost(this: Evaluation, pieces: list[Bundle]) -> dict[str, Any]:
     """J(Θ) and the metrics. The rows stream through, so their number does not bound the memory."""
     settings, model, run = this.job.evaluate, this.model, this.run
-    found = this.engine.total(
-        partial(_piece, model, this.reader), pieces, run.counter("Evaluating", len(pieces))
+    are_all_training = len(this.training_files) == len(this.files)
+    trained = (
+        Hashes() if are_all_training else trained_rows(model, this.record, this.job.reading, this.engine).rows
     )
+    each = partial(_pieces, model, this.reader, trained, this.training_files)
+    found = this.engine.total(each, pieces, run.counter("Evaluating", len(pieces)))
     skipped, lam = found.skipped.report(settings.rejects, run), settings.lam[0] if settings.lam else model.lam
-    if not found.outcomes:
+    if not (outcomes := found.of("training", "resemble", "new")):
         raise UserError(
             f"{this.files[0].url} has no row with a label in {model.target.label!r}, so there is nothing to evaluate."
         )
-    result = found.outcomes.metrics(model.network, lam, model.target.names)
-    if run.id:  # A flow run keeps its figures. The command alone leaves the registry as it is.
-        figures = {key: result[key] for key in ("rows", "cost", "accuracy", "log_loss", "auc")}
-        this.registry.note_evaluation(this.version, figures)
+    copied = found.overlap.among_others(trained.chance)
+    new = found.of("new") if copied else found.of("resemble", "new")
+    metrics = new and new.metrics(model.network, lam, model.target.names)
+    later = metrics and {key: metrics[key] for key in TRACKED}
+    if later and run.id:  # A flow run keeps its figures. The command alone leaves the registry as it is.
+        note(this, later)
+    trained_on = found.overlap.in_training_files + copied
     return {
         "version": this.version,
         "lambda": lam,
-        **result,
+        **outcomes.metrics(model.network, lam, model.target.names),
+        "trained_on": trained_on,
+        "not_trained_on": later if trained_on else None,
         **model.thresholds(),
         **skipped,
         "warnings": run.warnings,
     }
 
 
-def _weight(name: str, files: list[sources.File], job: Pipeline) -> ColumnSpec | None:
-    """The column that weighted the training rows weights these too, if they have it."""
-    if name and sources.Names(list(sources.survey(files, job.reading).columns)).match(name):
-        return ColumnSpec(name, "number")
-    return None
+def note(this: Evaluation, figures: dict[str, Any]) -> None:
+    """Add figures to the registry's track, unless it has them. Of served figures, only the newest are read."""
+    track = [each for each in this.registry.evaluations() if each.get("served") == figures.get("served")]
+    rivals = track[-1:] if figures.get("served") else [e for e in track if e["version"] == this.version]
+    if not any(each | figures == each for each in rivals):
+        this.registry.note_evaluation(this.version, figures)
 
 
-def _piece(model: Model, reader: Reader, pieces: Bundle) -> Evaluated:
-    total = Evaluated(Skipped())
-    for batch, skipped in reader.read(pieces):
-        total += Evaluated(skipped)
-        if batch.rows:
-            outcomes = Outcomes.of(
-                model.network, model.decision, encoded(model.encoder, model.target, batch)[0]
-            )
-            total += Evaluated(Skipped(), outcomes)
+def _pieces(
+    model: Model, reader: Reader, trained: Hashes, training: frozenset[sources.File], pieces: Bundle
+) -> Evaluated:
+    total, features = Evaluated(), [spec for spec in model.specs if spec.name != model.entity]
+    for is_training, some in groupby(pieces, lambda piece: piece.file in training):
+        for batch, skipped in reader.read(list(some)):
+            total += Evaluated(skipped)
+            if not batch.rows:
+                continue
+            block = encoded(model.encoder, model.target, batch)[0]
+            if is_training:
+                kinds, overlap = {"training": block}, Overlap(in_training_files=batch.rows)
+            else:
+                known, asked, found = trained.recognised(feature_hashes(batch.columns, features))
+                overlap = Overlap(0, batch.rows, asked, found)
+                sides = {"resemble": np.flatnonzero(known), "new": np.flatnonzero(~known)}
+                kinds = (
+                    {kind: block[rows] for kind, rows in sides.items() if len(rows)}
+                    if found
+                    else {"new": block}
+                )
+            outcomes = {
+                kind: Outcomes.of(model.network, model.decision, rows) for kind, rows in kinds.items()
+            }
+            total += Evaluated(outcomes=outcomes, overlap=overlap)
     return total

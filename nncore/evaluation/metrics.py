@@ -52,6 +52,25 @@ def bin_edges(bins: int) -> Array:
     return np.asarray(np.sinh((np.arange(bins) / bins * 2 - 1) * np.arcsinh(REACH)))
 
 
+def rank_bins(output_units: int) -> int:
+    return min(2**14, max(256, 2**17 // output_units))
+
+
+def rank_places(odds: Array, y: Array) -> Array:
+    """Where each row's log odds fall in a flat histogram of output unit × (no, yes) × bin."""
+    bins = rank_bins(odds.shape[1])
+    places = ((np.arcsinh(odds) / np.arcsinh(REACH) + 1) * (bins / 2)).clip(0, bins - 1).astype(np.intp)
+    places += (2 * np.arange(odds.shape[1]) + y) * bins
+    return np.asarray(places)
+
+
+def area_under_curve(ranks: Array) -> float | None:
+    """The mean AUC of the output units that saw rows of both kinds."""
+    no, yes = ranks[:, 0], ranks[:, 1]
+    pairs, ordered = no.sum(axis=1) * yes.sum(axis=1), (yes * (no.cumsum(axis=1) - no / 2)).sum(axis=1)
+    return float((ordered[pairs > 0] / pairs[pairs > 0]).mean()) if pairs.any() else None
+
+
 @dataclass(frozen=True, eq=False)
 class Outcomes:
     """How a network did on some rows, weighted."""
@@ -91,9 +110,7 @@ class Outcomes:
             if k <= CONFUSED_CLASSES:
                 confusion = np.bincount(labels * k + chosen, w, k * k).reshape(k, k)
         odds = scores if decision.independent(z.shape[1]) else scores - np.log(1e-30 - np.expm1(scores))
-        bins = min(2**14, max(256, 2**17 // z.shape[1]))
-        place = ((np.arcsinh(odds) / np.arcsinh(REACH) + 1) * (bins / 2)).clip(0, bins - 1).astype(np.intp)
-        place += (2 * np.arange(z.shape[1]) + one_hot(labels, z.shape[1], np.intp)) * bins
+        bins, place = rank_bins(z.shape[1]), rank_places(odds, one_hot(labels, z.shape[1], np.intp))
         ranks = np.bincount(place.ravel(), np.repeat(w, z.shape[1]), 2 * z.shape[1] * bins).reshape(
             -1, 2, bins
         )
@@ -115,10 +132,7 @@ class Outcomes:
         return type(self)(*(a + b for a, b in zip(vars(self).values(), vars(other).values(), strict=True)))
 
     def auc(self) -> float | None:
-        """The mean over the output units that saw rows of both kinds."""
-        no, yes = self.ranks[:, 0], self.ranks[:, 1]
-        pairs, ordered = no.sum(axis=1) * yes.sum(axis=1), (yes * (no.cumsum(axis=1) - no / 2)).sum(axis=1)
-        return float((ordered[pairs > 0] / pairs[pairs > 0]).mean()) if pairs.any() else None
+        return area_under_curve(self.ranks)
 
     def metrics(self, network: Network, lam: float, classes: list[str]) -> dict[str, Any]:
         true, chosen, both = self.by_class

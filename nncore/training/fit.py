@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from nncore.arrays.engine import Engine
+from nncore.arrays.spill import fetched
 from nncore.evaluation.labelled import Reader, Source
 from nncore.features.categories import Categories
 from nncore.features.columns import ColumnSpec
@@ -14,6 +15,7 @@ from nncore.features.known_rows import KnownRows
 from nncore.features.partitions import Variation
 from nncore.features.split import Split
 from nncore.features.target import Target
+from nncore.features.trained_rows import Hashed, TrainedRows
 from nncore.model import Model
 from nncore.network.block import Block
 from nncore.network.decision import Decision
@@ -74,6 +76,7 @@ class Encoded:
     split: Split
     known_rows: KnownRows
     variations: dict[str, Variation]
+    trained_rows: TrainedRows
     drift_counts: DriftCounts
     #: The rows of the ensemble that is saved, and of the one that predicts later rows from earlier ones.
     rows: Sets
@@ -125,10 +128,25 @@ def encode(this: Fitting, table: Ingested) -> Encoded:
     known, variations = table.sampled(
         partial(_of_sample, table.roles, plan.target, table.seen.profile.rows), engine
     )
+    hashed = engine.total(
+        partial(_hashed, plan.encoder.specs, table.roles.id), [held for held, _ in table.held]
+    )
     rows, earlier, counts = shuffled_sets(
         table, plan.encoder, plan.target, split, backtest, plan.class_weights, settings.seed, engine, run
     )
-    return Encoded(table, skipped, plan, split, known, variations, counts, rows, backtest, earlier)
+    return Encoded(
+        table,
+        skipped,
+        plan,
+        split,
+        known,
+        variations,
+        TrainedRows.of(hashed),
+        counts,
+        rows,
+        backtest,
+        earlier,
+    )
 
 
 @task
@@ -198,6 +216,7 @@ def evaluate_cost(this: Fitting, search: Search, data: Encoded) -> Fitted:
         ensemble,
         known_rows=data.known_rows,
         variations=data.variations,
+        trained_rows=data.trained_rows,
     )
     judged = {"metrics": metrics, "metrics_on": "out-of-fold" if validated else "training"}
     if search.earlier and data.earlier_rows:
@@ -244,6 +263,10 @@ def _of_sample(
     return KnownRows.of(sample.columns, codes, roles.id, roles.features), variations_of(
         sample, roles, codes, rows
     )
+
+
+def _hashed(features: list[ColumnSpec], id_: ColumnSpec | None, batches: list[Any]) -> Hashed:
+    return Hashed.of((fetched(batch).columns for batch in batches), features, id_)
 
 
 def _out_of_fold(networks: list[Network], sets: Sets, members: int) -> OutOfFold:

@@ -4,6 +4,7 @@ from thetapipe.reports.phrases import Result
 
 Table = tuple[list[str], list[list[object]]]
 """A header and its rows."""
+_SERVED = ["Rows", "Log loss", "Guessing", "AUC", "Accuracy"]
 
 
 def columns(plan: Result) -> Table:
@@ -16,7 +17,7 @@ def columns(plan: Result) -> Table:
 
 
 def classes(metrics: Result) -> Table:
-    each = zip(*(metrics[key] for key in ("classes", "precision", "recall", "support")), strict=True)
+    each = zip(*(metrics.get(key, []) for key in ("classes", "precision", "recall", "support")), strict=True)
     return ["#", "Class", "Precision", "Recall", "Rows"], [
         [place, name, number(precision, ".1%"), number(recall, ".1%"), f"{rows:,.0f}"]
         for place, (name, precision, recall, rows) in enumerate(each, 1)
@@ -37,6 +38,20 @@ def learning_curve(result: Result) -> Table:
         [f"{each['rows']:,}", number(each["training"]), number(each["validation"])]
         for each in result.get("learning_curve", [])
     ]
+
+
+def by_version(result: Result) -> Table:
+    return ["Version", *_SERVED], [[each["version"], *_served(each)] for each in result.get("by_version", [])]
+
+
+def by_period(result: Result) -> Table:
+    header = [f"{result.get('period', 'period').title()} scored", "Version", *_SERVED]
+    return header, [[each["period"], each["version"], *_served(each)] for each in result.get("by_period", [])]
+
+
+def _served(figures: Result) -> list[object]:
+    losses = (number(figures[key]) for key in ("log_loss", "guess_log_loss", "auc"))
+    return [f"{figures['rows']:,}", *losses, number(figures["accuracy"], ".2%")]
 
 
 def number(value: float | None, style: str = ".4f") -> str:
