@@ -5,15 +5,16 @@ from functools import cache
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from business import drawn, regulars, taken
-from nncore.errors import UserError
+from nncore.errors import Unfinished, UserError
 from nncore.evaluation.drift import findings
 from nncore.features.drift_counts import DriftCounts
 from nncore.features.partitions import names_a_partition
 from nncore.model import Model
-from samples import fitted, scored
+from samples import fitted, score_job, scored, train_job, write
 
 QUICK = {"hidden": 8, "members": 2}
 DAYS = np.arange("2025-01-01", "2027-01-01", dtype="datetime64[D]")
@@ -206,3 +207,18 @@ def test_names_of_partitions():
     assert not any(
         map(names_a_partition, ["hours-per-week", "MonthlyCharges", "day_minutes", "spend_last_month"])
     )
+
+
+def test_block_lets_a_seasonal_year_and_the_training_file_pass_and_a_dead_column_is_held(tmp_path):
+    def score(**settings):
+        return score_job(tmp_path, str(tmp_path / "in"), **settings)[0]
+
+    train_job(tmp_path, write(tmp_path / "in/00.parquet", sales(0, 0, 31, 6000)), **QUICK)
+    for month in range(1, 12):
+        write(tmp_path / f"in/{month:02}.parquet", sales(month, 30 * month, 30 * month + 30))
+    assert score(drift="block")["files_scored"] == 12
+    write(tmp_path / "in/12.parquet", sales(12, 360, 390) | {"income": np.full(1500, np.nan)})
+    write(tmp_path / "in/13.parquet", sales(13, 390, 420))
+    with pytest.raises(Unfinished, match="income is missing in 100% of rows, against 2% in training"):
+        score()
+    assert len(pq.read_table(tmp_path / "scores")) == 6000 + 12 * 1500
