@@ -1,7 +1,7 @@
 """A registry as Θ format 2 wrote it, which every later release must open.
 
-Its version is an ensemble of two hidden layers, with entity effects and known rows. Running this file writes it
-again, which must not be done once the format is released.
+Its version is an ensemble of two hidden layers, with entity effects and hashes of its rows. Running this file
+writes it again, which must not be done once the format is released.
 """
 
 import shutil
@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 import nncore
 from business import regulars
 from nncore.store.registry import Registry
-from samples import train_job
+from samples import evaluate_job, train_job
 
 FROZEN = Path(__file__).with_name("format_2")
 SETTINGS = {"group": "shop", "positive": "no", "threshold": 0.4}
@@ -33,6 +33,9 @@ def test_it_opens_and_predicts_as_it_did():
 def test_it_knows_its_rows_and_can_be_gone_on_from(tmp_path):
     shutil.copytree(FROZEN / "model", tmp_path / "model")
     rows = pq.read_table(FROZEN / "rows.parquet").to_pandas()
+    rows[::-1].to_csv(tmp_path / "reordered.csv", index=False)
+    assert evaluate_job(tmp_path, str(tmp_path / "reordered.csv"))["trained_on"] == 1000
+    assert set(Registry(tmp_path / "model").load(1).variations) == set(rows)
     record = train_job(tmp_path, str(FROZEN / "rows.parquet"), warm_start="champion", steps=1, **SETTINGS)
     assert (record["parent"], record["members"], record["gate"]["damage"]) == (1, 2, [])
     assert Registry(tmp_path / "model").load(2).split == Registry(FROZEN / "model").load(1).split
