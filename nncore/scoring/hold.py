@@ -14,11 +14,6 @@ from nncore.store.state import HELD, read_note
 Finding = dict[str, Any]
 
 
-def cause_of(finding: Finding) -> str:
-    """What tells one finding from another, whatever their figures."""
-    return f"{finding.get('measure')} of {finding['column']}"
-
-
 @dataclass(frozen=True)
 class Held:
     """An input whose scores are held back."""
@@ -28,7 +23,8 @@ class Held:
     fingerprint: str
     #: A digest of the model and the settings that it was judged by.
     terms: str
-    cause: str
+    #: The name of its fault.
+    fault: str
     reason: str
 
 
@@ -39,29 +35,27 @@ class Fault:
     finding: Finding
     #: The packed counts of the rows that showed it, and the feeds that they came from.
     counts: str
-    feeds: list[str]
+    feeds: set[str]
 
 
 @dataclass(frozen=True)
 class Holds:
     #: By URL.
     inputs: dict[str, Held] = field(default_factory=dict)
-    #: The rest is good only under these terms, because counts depend on the model.
-    terms: str = ""
-    #: By cause.
     faults: dict[str, Fault] = field(default_factory=dict)
-    #: The packed counts of the last small inputs that were published, oldest first.
-    recent: list[str] = field(default_factory=list)
+    #: The last small inputs that were published, as `pools.recent` gives them, and the terms that they are good for.
+    recent: list[tuple[int, str]] = field(default_factory=list)
+    terms: str = ""
 
     @staticmethod
     def read(folder: Folder, terms: str) -> "Holds":
         with suppress(ValidationError):
             holds = _HOLDS.validate_python(read_note(folder, HELD))
-            return holds if holds.terms == terms else Holds(holds.inputs, terms)
+            return holds if holds.terms == terms else replace(holds, recent=[], terms=terms)
         return Holds(terms=terms)
 
     def write(self, folder: Folder) -> None:
-        folder.write_json(HELD, _HOLDS.dump_python(self))
+        folder.write_json(HELD, _HOLDS.dump_python(self, mode="json"))
 
     def standing(self, todo: list[File]) -> dict[str, Held]:
         """The files that are held as they are, under the present terms. They need not be opened again."""
@@ -82,8 +76,8 @@ class Holds:
             for url, one in self.inputs.items()
             if url not in held and url not in settled and stat(url)
         }
-        causes = {one.cause for one in (others | held).values()}
-        faults = {cause: fault for cause, fault in self.faults.items() if cause in causes}
+        names = {one.fault for one in (others | held).values()}
+        faults = {name: fault for name, fault in self.faults.items() if name in names}
         return replace(self, inputs=others | held, faults=faults)
 
 

@@ -1,11 +1,12 @@
 """Scoring, exactly once: find what is new, score it into staged parts, check it, and publish it."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cache, partial
-from typing import Any, NamedTuple
+from functools import cached_property, partial
+from itertools import starmap
+from typing import Any
 
 from nncore.arrays import memory
 from nncore.arrays.connect import engine_for
@@ -15,12 +16,14 @@ from nncore.evaluation import drift
 from nncore.features.drift_counts import DriftCounts
 from nncore.run import Noting, Run, task
 from nncore.scoring import owner
-from nncore.scoring.hold import Finding, Held, Holds, cause_of
-from nncore.scoring.judge import Judge, Sample
+from nncore.scoring.hold import Finding, Held, Holds
+from nncore.scoring.judge import Judge
+from nncore.scoring.outcome import Scored
 from nncore.scoring.piece import EXAMPLES, Scorer, total_counts
 from nncore.scoring.plan import Plan, list_inputs, plan
+from nncore.scoring.pools import Sample
 from nncore.scoring.publish import commit
-from nncore.scoring.stage import Staged, count_rejects, stage
+from nncore.scoring.stage import Staged, stage
 from nncore.sources.files import File, skipped
 from nncore.spec import Pipeline
 from nncore.store import parts, runs, scores
@@ -28,7 +31,7 @@ from nncore.store.folder import Folder, digest
 from nncore.store.registry import Registry
 from nncore.store.scores import ScoreFolder
 from nncore.store.served import Problem
-from nncore.store.state import DAMAGED, REJECTS, Input, State, with_versions
+from nncore.store.state import DAMAGED, Input, State, with_versions
 
 WAITING = "It is still being written, or was cut short."
 
@@ -43,8 +46,7 @@ class Scoring:
     out: ScoreFolder
     files: list[File]
     version: int
-    #: It loads the model when first called, so a run with nothing to do never loads it.
-    scorer: Callable[[], Scorer]
+    registry: Registry
     recipe: str
     #: The versions whose scores may stay, and whether even theirs are to be replaced.
     approved: set[int]
@@ -54,16 +56,19 @@ class Scoring:
     damaged: list[str]
     before: State
 
-
-class Scored(NamedTuple):
-    #: What is to be published.
-    staged: Staged
-    #: The inputs that are held back, by URL, and the note for later runs.
-    held: dict[str, Held]
-    holds: Holds
-    #: Of all the rows that were scored.
-    counts: DriftCounts
-    drift: list[Finding]
+    @cached_property
+    def scorer(self) -> Scorer:
+        """It is made when first needed, so a run with nothing to do never loads the model."""
+        last = parts.unpack(self.stored.schema)[-1] if self.stored.schema else None
+        return Scorer(
+            self.registry.load(self.version),
+            self.version,
+            self.job.score,
+            self.out.folder,
+            on_cluster=bool(self.job.scheduler),
+            scored_at=time.time_ns() // 1000,
+            undated=last is not None and (last.name != parts.SCORED_AT or last.nullable),
+        )
 
 
 @contextmanager
@@ -102,15 +107,6 @@ def opened(job: Pipeline, run: Run) -> Iterator[Scoring]:
                 follows_champion=stored.follows_champion or ref == "champion",
                 settings=owner.settings_of(job),
             )
-            shared = (
-                version,
-                settings,
-                folder,
-                bool(job.scheduler),
-                time.time_ns() // 1000,
-                _undated(stored),
-            )
-            scorer = cache(lambda: Scorer(registry.load(version), *shared))
             recipe, rescore = owner.recipe_of(job, version, checksum), settings.rescore or ref != "champion"
             yield Scoring(
                 job,
@@ -119,7 +115,7 @@ def opened(job: Pipeline, run: Run) -> Iterator[Scoring]:
                 out,
                 files,
                 version,
-                scorer,
+                registry,
                 recipe,
                 approved,
                 rescore,
@@ -127,13 +123,6 @@ def opened(job: Pipeline, run: Run) -> Iterator[Scoring]:
                 damaged,
                 before,
             )
-
-
-def _undated(state: State) -> bool:
-    if not state.schema:
-        return False
-    last = parts.unpack(state.schema)[-1]
-    return bool(last.name != parts.SCORED_AT or last.nullable)
 
 
 @task
@@ -153,31 +142,30 @@ def score(this: Scoring, work: Plan) -> Scored:
     holds = Holds.read(this.out.folder, digest(this.recipe, settings.drift, sorted(settings.drift_exempt)))
     held, staged, counts, findings = holds.standing(work.todo), Staged(), DriftCounts(), list[Finding]()
     if todo := [file for file in work.todo if file.url not in held]:
-        model = this.scorer().model
-        need = memory.for_scoring(
-            model.network.sizes, model.network.flat.itemsize, len(model.specs) + len(settings.keep)
-        )
+        model = this.scorer.model
+        judge = Judge(model, settings.drift_exempt, settings.drift == "block", holds)
+        columns = len(model.specs) + len(settings.keep)
+        need = memory.for_scoring(model.network.sizes, model.network.flat.itemsize, columns)
         this.engine.reserve(need, f"Scoring with version {this.version}", "use a smaller model")
         staged = stage(
-            replace(work, todo=todo), this.scorer(), this.job.reading, this.out, this.engine, this.run
+            replace(work, todo=todo), this.scorer, this.job.reading, this.out, this.engine, this.run
         )
         counts = total_counts(staged.receipts)
-        findings = drift.findings(model, counts, settings.drift_exempt)
-        judge = Judge(model, settings.drift_exempt, settings.drift == "block", holds)
-        if model.reference:
-            holds = judge.judge(
-                [Sample(one, staged.by_input[url]) for url, one in staged.inputs.items()], findings
-            )
-        findings = [*judge.against.values(), *findings]
-        for url, finding in judge.against.items() if settings.drift != "warn" else ():
+        overall = drift.findings(model, counts, settings.drift_exempt, todo[-1].url)
+        holds = judge.judge(
+            [Sample(one, staged.by_input[url]) for url, one in staged.inputs.items()], overall
+        )
+        # A broken feed is told as it was judged, input by input.
+        findings = [finding for finding, _ in judge.against.values()] + [
+            f for f in overall if not f["broken"]
+        ]
+        for url, (finding, fault) in judge.against.items() if settings.drift != "warn" else ():
             one = staged.inputs[url]
-            held[url] = Held(
-                one.size, one.stamp, one.fingerprint, holds.terms, cause_of(finding), finding["message"]
-            )
-    causes = {one.cause for one in held.values()}
-    first: dict[str, Finding] = {}
-    for finding in [*(fault.finding for cause, fault in holds.faults.items() if cause in causes), *findings]:
-        first.setdefault(cause_of(finding), finding)
+            held[url] = Held(one.size, one.stamp, one.fingerprint, holds.terms, fault, finding["message"])
+    findings[:0] = [holds.faults[one.fault].finding for one in held.values() if one.fault in holds.faults]
+    first: dict[tuple[str, str], Finding] = {}
+    for finding in findings:
+        first.setdefault((finding["column"], finding["measure"]), finding)
     return Scored(staged.without(held), dict(sorted(held.items())), holds, counts, list(first.values()))
 
 
@@ -191,11 +179,12 @@ def publish(this: Scoring, work: Plan, scored: Scored) -> dict[str, Any]:
         names = listing(file.name for file in waiting)
         run.warn(f"Still being written, or cut short: {names}. Each is scored once it is whole.")
     for finding in scored.drift[:EXAMPLES]:
-        run.warn(finding["message"])
+        if all(finding["message"] != one.reason for one in held.values()):  # The failure tells those.
+            run.warn(finding["message"])
     if scored.holds.inputs or work.todo:
         scored.holds.only(held, {file.url for file in this.files}.difference(unsettled)).write(folder)
     if staged.inputs or this.before.inputs or not (staged.failures or held):
-        staged = commit(this.out, this.before, work, staged, this.scorer, this.engine)
+        staged = commit(this.out, this.before, work, staged, lambda: this.scorer, this.engine)
         this.out.mark(complete=not (waiting or lost or held or staged.failures))
     elif held:
         this.out.discard_staged()
@@ -205,68 +194,30 @@ def publish(this: Scoring, work: Plan, scored: Scored) -> dict[str, Any]:
             "To score their inputs again, run once with `rescore`."
         )
 
-    rows = this.out.stored().rows_by_version()
-    result = _result(this, work, scored._replace(staged=staged), len(waiting), rows)
-    failure = _failure(this, lost, staged.failures, held)
+    scored, rows = replace(scored, staged=staged), this.out.stored().rows_by_version()
+    others, failure = rows.keys() - {this.version}, scored.failure(lost, len(this.files))
+    result = {
+        "version": this.version,
+        **(this.scorer.model.thresholds() if staged.inputs else {}),
+        **scored.result(folder),
+        "files_skipped": len(this.files) - len(work.todo),
+        "files_waiting": len(waiting),
+        "rows_of_older_versions": sum(rows[version] for version in others),
+        "rows_of_withdrawn_versions": sum(rows[version] for version in others - this.approved),
+        "warnings": run.warnings,
+    }
     runs.note_end(
         folder,
         this.version,
         failure,
         waiting=[Problem(file.url, WAITING) for file in waiting],
-        held=[Problem(**each) for each in result["held"]],
-        bad=[Problem(**each) for each in result["failures"]],
+        held=[Problem(url, one.reason) for url, one in held.items()],
+        bad=[*starmap(Problem, staged.failures.items())],
         rows_by_version=rows,
     )
     if failure:
         raise Unfinished(failure, result)
     return result
-
-
-def _result(this: Scoring, work: Plan, scored: Scored, waiting: int, rows: dict[int, int]) -> dict[str, Any]:
-    staged, held, counts, folder = scored.staged, scored.held, scored.counts.columns, this.out.folder
-    rejected, others = count_rejects(staged.receipts)[0], rows.keys() - {this.version}
-    return {
-        "version": this.version,
-        **(this.scorer().model.thresholds() if staged.inputs else {}),
-        "rows": sum(receipt.rows for receipt in staged.receipts if not receipt.reused),
-        "rows_of_older_versions": sum(rows[version] for version in others),
-        "rows_of_withdrawn_versions": sum(rows[version] for version in others - this.approved),
-        "files_scored": len(staged.inputs),
-        "files_skipped": len(this.files) - len(work.todo),
-        "files_waiting": waiting,
-        "files_failed": len(staged.failures),
-        "files_held": len(held),
-        "failures": [{"file": url, "reason": reason} for url, reason in staged.failures.items()],
-        "held": [{"file": url, "reason": one.reason} for url, one in held.items()],
-        "out": folder.shown(),
-        "rejects": {
-            "count": rejected,
-            "examples": [line for receipt in staged.receipts for line in receipt.examples][:EXAMPLES],
-            "folder": folder.shown(REJECTS) if rejected else "",
-        },
-        "unseen": {name: int(count.unseen) for name, count in counts.items() if count.unseen},
-        "missing": {name: int(count.missing) for name, count in counts.items() if count.missing},
-        "drift": scored.drift,
-        "published": bool(staged.inputs) or not held,
-        "warnings": this.run.warnings,
-    }
-
-
-def _failure(this: Scoring, lost: list[str], failures: dict[str, str], held: dict[str, Held]) -> str:
-    """Why the run counts as failed, or nothing."""
-    lines = [*lost, *failures.values()][:EXAMPLES]
-    if failures:
-        lines.append(
-            f"Files not scored: {len(failures):,} of {len(this.files):,}. Mend or remove them. "
-            "The next run tries them again."
-        )
-    lines += [f"{url} is held back: {one.reason}" for url, one in list(held.items())[:EXAMPLES]]
-    if held:
-        lines.append(
-            f"Files held back: {len(held):,} of {len(this.files):,}. Mend or remove them. To publish their scores "
-            "as they are, run once with `drift: warn`, or name the column in `drift_exempt`."
-        )
-    return "\n".join(lines)
 
 
 def _lost(damaged: list[str], stored: State, work: Plan, run: Run) -> list[str]:

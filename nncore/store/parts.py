@@ -50,12 +50,15 @@ def is_whole(folder: Folder, name: str) -> bool:
 
 def version_and_rows(folder: Folder, name: str) -> tuple[int, int]:
     """The version of a part's first row, and its number of rows. A lost or damaged part has neither."""
-    if not (folder.exists(name) and is_whole(folder, name)):
-        return 0, 0
-    with folder.open(name) as file:
-        part = pq.ParquetFile(file)
-        first = next(part.iter_batches(1, columns=[MODEL_VERSION], use_threads=False), None)
-        return first[0][0].as_py() if first else 0, part.metadata.num_rows
+    try:
+        with folder.open(name) as file:
+            part = pq.ParquetFile(file)
+            first = next(part.iter_batches(1, columns=[MODEL_VERSION], use_threads=False), None)
+            return first[0][0].as_py() if first else 0, part.metadata.num_rows
+    except (pa.ArrowException, OSError) as error:
+        if not (isinstance(error, FileNotFoundError) or is_damage(error)):
+            raise
+    return 0, 0
 
 
 def repeated(text: str, rows: int) -> pa.Array:

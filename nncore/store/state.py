@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Collection
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -11,6 +12,7 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from nncore.store.folder import Damaged, Folder, check_format, parsed
+from nncore.store.remote import PARALLEL_REQUESTS, RemoteFolder
 
 FORMAT = 2
 HOME, REJECTS, SUCCESS = "_thetapipe", "_rejects", "_SUCCESS"
@@ -69,8 +71,8 @@ class State:
     @cached_property
     def files(self) -> list[str]:
         """The parts and rejects, each once."""
-        own = (name for one in self.inputs for name in one.parts + one.rejects)
-        return list(dict.fromkeys([*self.blank, *own]))
+        own = [name for one in self.inputs for name in one.parts + one.rejects]
+        return list(dict.fromkeys(self.blank + own))
 
     def with_files(self, concerned: Collection[str], change: Callable[[list[str]], list[str]]) -> "State":
         """The state with a change to each list of files that has one of the files concerned."""
@@ -125,12 +127,14 @@ def with_versions(folder: Folder, state: State) -> State:
         return state
     from nncore.store.parts import version_and_rows
 
+    visible = set(folder.names())
+
     def described(one: Input) -> Input:
-        found = [
-            version_and_rows(folder, name if folder.exists(name) else state.arriving.get(name, name))
-            for name in one.parts
-        ]
+        if one.version or not one.parts:
+            return one
+        places = [name if name in visible else state.arriving.get(name, name) for name in one.parts]
+        found = [version_and_rows(folder, place) for place in places]
         return replace(one, version=max(version for version, _ in found), rows=sum(rows for _, rows in found))
 
-    inputs = [one if one.version or not one.parts else described(one) for one in state.inputs]
-    return replace(state, inputs=inputs)
+    with ThreadPoolExecutor(PARALLEL_REQUESTS if isinstance(folder, RemoteFolder) else 1) as pool:
+        return replace(state, inputs=list(pool.map(described, state.inputs)))
