@@ -1,6 +1,7 @@
 """`thetapipe status`: what needs a person, what does not, and what the page shows."""
 
 import asyncio
+import os
 import re
 import shutil
 import subprocess
@@ -8,6 +9,7 @@ import sys
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 from nncore.store.registry import Registry
@@ -83,9 +85,7 @@ def test_a_failure_stands_until_its_step_succeeds(cli, job):
     tell(job, {}, "The run failed: rows.csv is gone.", "pipeline")
     tell(job, {"score": {"held": [], "failures": []}}, "", "score")
     done = cli("status churn.yaml")
-    assert (
-        done.status == 1 and "The last pipeline run failed" in done.out and "rows.csv is gone." in done.out
-    )
+    assert done.status == 1 and "The last pipeline run failed" in done.out and "rows.csv is gone." in done.out
     tell(job, {"train": {"unchanged": True}}, "", "train")
     assert kinds(job) == []
     tell(job, {}, "It broke.", "train")
@@ -174,7 +174,7 @@ def test_the_page_has_its_plots_and_users_text_stays_text(cli, job):
     assert re.findall(r'alt="(.*?)"', page) == [
         "Served log loss by period",
         "Served AUC by period",
-        "Reported log loss by version",
+        "Log loss by version",
     ]
     assert "&lt;script&gt;" in page and "<a " not in page and "\x1b" not in done.out
     assert "hunter2" not in page + done.out
@@ -201,3 +201,29 @@ def test_a_registry_on_s3_keeps_the_record_of_runs(cli, customers, s3_server):
         tell(load_pipeline("s3.yaml"), {}, "It broke.", "train")
     assert len(Registry(f"{s3_server}/m").folder.names("_thetapipe/runs")) == 1
     assert "It broke." in cli("status s3.yaml").out
+
+
+def test_held_bad_and_stalled_inputs_are_named_until_they_are_mended(cli, job, customers):
+    rows = pd.read_csv(customers("inbox/dead.csv", seed=2))
+    rows.assign(usage=None).to_csv("inbox/dead.csv", index=False)
+    Path("inbox/bad.csv").write_text("customer,usage,age,plan\na,oops,3,plus\n")
+    Path("inbox/cut.parquet").write_bytes(rows.to_parquet()[:1000])
+    done = cli(f"{SCORE} --json")
+    tell(job, {"score": done.json}, done.err, "score")
+    assert kinds(job) == ["held", "bad"]
+    os.utime("inbox/cut.parquet", (0, datetime.now(UTC).timestamp() - 3 * 3600))
+    assert kinds(job) == ["held", "bad", "waiting"]
+    out = cli("status churn.yaml").out
+    for part in ("dead.csv", "missing in 100% of rows", "'oops' is not a number", "not changed for 3 hours"):
+        assert part in out
+    assert "1 not whole yet, 1 held back, 1 bad." in out and " new" not in out
+    for name in ("dead.csv", "bad.csv", "cut.parquet"):
+        Path("inbox", name).unlink()
+    assert cli(SCORE).status == 0 and kinds(job) == []
+
+
+def test_the_served_figures_are_those_of_the_evaluation(cli, job):
+    pd.read_csv("inbox/a.csv")[["customer", "churn"]].to_csv("outcomes.csv", index=False)
+    judged = cli("evaluate outcomes.csv --model m --scores scores --json").json
+    done = cli("status churn.yaml")
+    assert done.status == 0 and f"On 600 rows with outcomes: log loss {judged['log_loss']:.4f}" in done.out

@@ -205,4 +205,5 @@ def _versions_plot(status: Result, plots: bool) -> str:
         return ""
     from thetapipe.reports import status_plots
 
-    return image(f"Reported {LOSS.name} by version", status_plots.reported(versions))
+    judged = (status["served"] or {}).get("by_version", [])
+    return image(f"{LOSS.title} by version", status_plots.by_version(versions, judged))

@@ -45,14 +45,20 @@ def served(periods: Sequence[Result], shown: Figure) -> bytes:
     return _finished(figure, axes)
 
 
-def reported(versions: Sequence[Result]) -> bytes:
-    """What each training reported, marked by what became of its version."""
-    figure, axes = _axes("version", f"reported {LOSS.name}")
+def by_version(versions: Sequence[Result], judged: Sequence[Result]) -> bytes:
+    """What each training reported, marked by what became of its version; and what its served scores reached."""
+    figure, axes = _axes("version", LOSS.name)
     for standing, mark in _MARKS.items():
         if own := [each for each in versions if each["standing"] == standing]:
             axes.scatter(
-                [each["version"] for each in own], [each[LOSS.key] for each in own], label=standing, **mark
+                [each["version"] for each in own],
+                [each[LOSS.key] for each in own],
+                label=f"reported, {standing}",
+                **mark,
             )
+    if judged:
+        points = [each["version"] for each in judged], [each[LOSS.key] for each in judged]
+        axes.scatter(*points, label="as served", marker="D", s=30, facecolor="none", edgecolor="black")
     axes.xaxis.set_major_locator(MaxNLocator(8, integer=True, min_n_ticks=1))
     axes.margins(0.05, 0.15)
     return _finished(figure, axes)

@@ -32,7 +32,8 @@ def scoring(job: Pipeline, found: Findings) -> Result:
         "held",
         "held back",
         result["held"],
-        "Mend the feed and replace the file. If the change is meant, list the column under `drift_exempt`.",
+        "Mend or remove the file. To publish its scores as they are, score once with `drift: warn`, "
+        "or name the column in `drift_exempt`.",
         found,
     )
     _each("bad", "not scored", result["bad"], "Mend or remove the file. The next run tries it again.", found)

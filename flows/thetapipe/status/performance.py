@@ -1,6 +1,5 @@
 """How well the served scores did, and whether that needs a person."""
 
-from itertools import groupby
 from math import sqrt
 
 from nncore.store.registry import Registry
@@ -28,18 +27,19 @@ def served(
     periods.sort(key=lambda each: (each["period"], each["version"]))
     stretches = _stretches(periods)
     for stretch in stretches:
-        stretch |= _verdict(stretch, _reported(registry, stretch["version"]))
+        stretch |= _verdict(stretch, _record(registry, stretch["version"]).get("metrics") or {})
     if stretches and stretches[0]["verdict"]:
-        _tell(stretches, log, found)
+        backtested = _record(registry, stretches[0]["version"]).get("metrics_on") == "later"
+        _tell(stretches, log, backtested, found)
     return track[-1] | {"by_period": periods, "recent": stretches[0] if stretches else None}
 
 
 def _stretches(periods: list[Result]) -> list[Result]:
-    """The newest two runs of periods that have enough rows to judge, newest first."""
+    """The newest two runs of periods with enough rows to judge, newest first. A period's newer version comes first."""
     stretches: list[Result] = []
     pool: list[Result] = []
-    for _, same in groupby(reversed(periods), key=lambda each: each["period"]):
-        pool += [each for each in same if None not in (each.get(LOSS.key), each.get(LOSS.guess))]
+    for cell in reversed(periods):
+        pool += [cell] if None not in (cell.get(LOSS.key), cell.get(LOSS.guess)) else []
         if (rows := sum(each["rows"] for each in pool)) >= FEWEST_ROWS:
             means = {
                 key: sum(each[key] * each["rows"] for each in pool) / rows for key in (LOSS.key, LOSS.guess)
@@ -55,9 +55,9 @@ def _stretches(periods: list[Result]) -> list[Result]:
     return stretches
 
 
-def _reported(registry: Registry, version: int) -> Result:
+def _record(registry: Registry, version: int) -> Result:
     """What a version's training said of it. A pruned or imported one says nothing."""
-    return (registry.record(version).get("metrics") or {}) if version in registry.versions() else {}
+    return registry.record(version) if version in registry.versions() else {}
 
 
 def _verdict(stretch: Result, reported: Result) -> Result:
@@ -79,7 +79,7 @@ def _verdict(stretch: Result, reported: Result) -> Result:
     }
 
 
-def _tell(stretches: list[Result], log: list[Result], found: Findings) -> None:
+def _tell(stretches: list[Result], log: list[Result], backtested: bool, found: Findings) -> None:
     """One poor stretch needs nobody once its version has been replaced. Two in a row show that retraining is no cure."""
     recent, champion = stretches[0], log[-1]["version"]
     message = f"The served scores are {recent['verdict']}."
@@ -98,6 +98,8 @@ def _tell(stretches: list[Result], log: list[Result], found: Findings) -> None:
             "Look for a feed that has changed, or a column that is filled in only after the outcome. "
             "Then train on recent rows, or roll back if an earlier version did better."
         )
+        if not backtested:
+            remedy += " If the data changes over time, set `time` under `train`: the reported figure then allows for that."
         found.problem("served", message, remedy, details)
     else:
         found.notes.append(" ".join([message, *details, f"Version {champion} has taken over since."]))
