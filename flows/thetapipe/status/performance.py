@@ -99,7 +99,7 @@ def _tell(stretches: list[Result], log: list[Result], backtested: bool, found: F
             "Then train on recent rows, or roll back if an earlier version did better."
         )
         if not backtested:
-            remedy += " If the data changes over time, set `time` under `train`: the reported figure then allows for that."
+            remedy += " If the data changes over time, set `time` under `train` for a realistic figure."
         found.problem("served", message, remedy, details)
     else:
         found.notes.append(" ".join([message, *details, f"Version {champion} has taken over since."]))
