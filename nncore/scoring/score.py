@@ -155,10 +155,11 @@ def score(this: Scoring, work: Plan) -> Scored:
         holds = judge.judge(
             [Sample(one, staged.by_input[url]) for url, one in staged.inputs.items()], overall
         )
-        # A broken feed is told as it was judged, input by input.
-        findings = [finding for finding, _ in judge.against.values()] + [
-            f for f in overall if not f["broken"]
-        ]
+        if judge.against:  # Mixed with the others' rows, a broken feed would be told a second time, as drift.
+            others = total_counts(staged.without(judge.against).receipts)
+            overall = drift.findings(model, others, settings.drift_exempt, todo[-1].url)
+        findings = [finding for finding, _ in judge.against.values()]
+        findings += [finding for finding in overall if not finding["broken"]]
         for url, (finding, fault) in judge.against.items() if settings.drift != "warn" else ():
             one = staged.inputs[url]
             held[url] = Held(one.size, one.stamp, one.fingerprint, holds.terms, fault, finding["message"])

@@ -66,7 +66,7 @@ def test_a_broken_feed_is_held_back_and_the_run_fails_while_other_inputs_are_pub
     site.put("broken.parquet", customers(5000, 300, "empty"))
     result = failed(site)
     assert (result["files_held"], names(result), result["published"]) == (1, ["broken.parquet"], True)
-    assert "income" in result["held"][0]["reason"] and result["drift"][0]["broken"]
+    assert "income" in result["held"][0]["reason"] and [each["broken"] for each in result["drift"]] == [True]
     assert (site.served("id"), site.complete) == ([(id,) for id in range(5000)], False)
     assert [vars(each) for each in condition(Folder.at(site.out)).held] == result["held"]
     assert "broken feed" in markdown("Scoring", {"score": result})

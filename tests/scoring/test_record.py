@@ -24,21 +24,21 @@ from store.kit import as_format_1, rows, small_model
 from thetapipe.reports.report import sentences
 
 
-def test_served_scores_stay_after_a_retraining(site):
-    site.champion(0)
-    site.put("february.parquet", rows([1, 2]))
-    site.score()
-    february = site.read()
-    site.champion(1)
-    site.put("march.parquet", rows([3]))
-    result = site.score()
-    assert (result["rows"], result["rows_of_older_versions"], site.read()[:2]) == (1, 2, february)
+def test_served_scores_stay_after_a_retraining(local):
+    local.champion(0)
+    local.put("february.parquet", rows([1, 2]))
+    local.score()
+    february = local.read()
+    local.champion(1)
+    local.put("march.parquet", rows([3]))
+    result = local.score()
+    assert (result["rows"], result["rows_of_older_versions"], local.read()[:2]) == (1, 2, february)
     assert "Keeping the score that an older version served: 2 rows." in sentences("score", result)
-    served = site.served("id", "model_version", "scored_at")
+    served = local.served("id", "model_version", "scored_at")
     assert served[0][2] == served[1][2] < served[2][2]
-    assert [site.score(rescore=True)["rows"], site.score(rescore=True)["rows"]] == [2, 0]
-    assert (site.column("model_version"), site.score()["rows_of_older_versions"]) == ([2, 2, 2], 0)
-    assert set(served) < set(site.served("id", "model_version", "scored_at"))
+    assert [local.score(rescore=True)["rows"], local.score(rescore=True)["rows"]] == [2, 0]
+    assert (local.column("model_version"), local.score()["rows_of_older_versions"]) == ([2, 2, 2], 0)
+    assert set(served) < set(local.served("id", "model_version", "scored_at"))
 
 
 def test_a_new_champion_may_need_a_column_that_old_files_lack(local):
