@@ -131,7 +131,19 @@ def evaluate_cost(this: Evaluation, pieces: list[Bundle]) -> dict[str, Any]:
         Hashes() if are_all_training else trained_rows(model, this.record, this.job.reading, this.engine).rows
     )
     each = partial(_pieces, model, this.reader, trained, this.training_files)
-    found = this.engine.total(each, pieces, run.counter("Evaluating", len(pieces)))
+    try:
+        found = this.engine.total(each, pieces, run.counter("Evaluating", len(pieces)))
+    except UserError as error:
+        if (
+            "has no column" in str(error)
+            and model.id
+            and this.names.match(model.id)
+            and not this.has_features
+        ):
+            raise UserError(
+                f"{error} To judge served scores by id and label, name their folder with `scores`."
+            ) from None
+        raise
     skipped, lam = found.skipped.report(settings.rejects, run), settings.lam[0] if settings.lam else model.lam
     if not (outcomes := found.of("training", "resemble", "new")):
         raise UserError(

@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from nncore import sources
+from nncore.arrays.machine import BASE_BYTES, THREAD_BYTES
 from nncore.errors import UserError, listing
 from nncore.evaluation.evaluate import Evaluation, note
 from nncore.evaluation.join import Join, joining
@@ -127,7 +128,8 @@ class Scores:
     def _keyed(self, batch: pa.RecordBatch, ids: pa.Array, first: int) -> pa.Table:
         versions, trained = to_numpy(batch[MODEL_VERSION]), np.zeros(len(batch), bool)
         times = np.zeros(len(batch), np.int64)
-        if SCORED_AT in batch.schema.names:
+        # In format 1, a kept column may have this name.
+        if SCORED_AT in batch.schema.names and pa.types.is_timestamp(batch[SCORED_AT].type):
             times[:] = to_numpy(batch[SCORED_AT].cast(pa.timestamp("us", "UTC"), safe=False), 0)
         hashes = id_hashes(ids)
         for version in np.unique(versions).tolist():
@@ -150,6 +152,11 @@ class Scores:
     def _load(self, version: int) -> Hashes:
         """The ids that a version was trained on. For one that was pruned, they are no longer known."""
         this, registry = self.this, self.this.registry
+        if version not in self._created:
+            raise UserError(
+                f"{self.folder.shown()} holds scores of version {version}, which {registry.url} never had. "
+                "Name the registry that made them with `model`."
+            )
         if version not in registry.versions():
             self.are_known = False
             return Hashes()
@@ -183,7 +190,7 @@ class Scores:
 def _judged(scores: Scores, pieces: list[Bundle]) -> dict[str, Any]:
     """With no `rows` if no outcome has a score that can be judged."""
     this, skipped, cells = scores.this, list[Skipped](), dict[tuple[str, int], Figures]()
-    with joining(this.engine.budget - this.engine.reserved, this.engine.threads) as join:
+    with joining(this.engine.budget - BASE_BYTES - THREAD_BYTES, this.engine.threads) as join:
         join.add("scores", scores.ids())
         judge = Judge.of(
             this.model.target, [*scores.targets.values()], [] if scores.are_known else [*scores.columns]

@@ -202,6 +202,8 @@ def test_mistakes_are_named(home, tmp_path):
         with pytest.raises(UserError, match=message):
             judged(home, outcomes, **settings)
     data = saved(home / "o.csv", OUTCOMES)
+    with pytest.raises(UserError, match="name their folder with `scores`"):
+        evaluate_job(home, data)
     with pytest.raises(UserError, match="scoers holds no scores"):
         evaluate_job(home, data, scores=str(home / "scoers"))
     for settings, message in (({"id": ""}, "has no id column"), ({}, "not made by the versions")):
