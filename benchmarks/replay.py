@@ -26,7 +26,7 @@ from thetapipe import flows
 from thetapipe.pipeline_file import load_pipeline
 
 PIPELINE = """model: model
-train: {{data: history, label: late, id: flight_id}}
+train: {{data: history, label: late, id: flight_id, time: time_hour}}
 score: {{data: inbox, out: scores, drift: {drift}}}
 evaluate: {{data: outcomes, scores: scores}}
 """

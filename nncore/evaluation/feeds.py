@@ -97,7 +97,8 @@ class Feed:
         """Whether it has one value, and for a reason."""
         if (value := self.new.values.sole) is None:
             return False
-        if names_a_partition(self.name) or self.is_entity:
+        is_hive = f"/{self.name}=".casefold() in self.path.casefold()
+        if names_a_partition(self.name) or self.is_entity or is_hive:
             return True
         if isinstance(value, str) and _is_named(value, self.path):
             return True
@@ -183,7 +184,7 @@ def rate(column: str, measure: str, then: float, now: float) -> str:
 
 
 def _is_named(value: str, path: str) -> bool:
-    """Whether the name of a file or of its folder holds the value, as `plan=basic/0.csv` and `basic.csv` do."""
+    """Whether the name of a file or of its folder holds the value, as `basic/0.csv` and `basic.csv` do."""
     words, named = (
         " ".join(re.findall(r"[^\W_]+", text.casefold())) for text in (value, "/".join(path.split("/")[-2:]))
     )

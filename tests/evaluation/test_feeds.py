@@ -135,7 +135,9 @@ def test_format_1_breaks_on_no_month_or_day():
 def test_one_known_category_is_a_partition_only_if_the_path_says_so():
     rows = sales(1) | {"plan": np.full(1500, "plus")}
     assert held(trained(), rows, by="broken", path="in/surplus.csv") == {("plan", "constant")}
-    assert not held(trained(), rows, path="in/plan=plus/0.csv") | held(trained(), rows, path="in/Plus_01.csv")
+    assert not held(trained(), rows, path="in/Plan=plus/day=1/0.csv") | held(
+        trained(), rows, path="in/Plus_01.csv"
+    )
 
 
 def test_a_handful_of_rows_is_never_held():
