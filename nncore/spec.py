@@ -4,11 +4,21 @@ No field is `X | None`, which the Prefect UI draws badly. An empty text, an empt
 that thetapipe chooses.
 """
 
+import json
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    SerializerFunctionWrapHandler,
+    WithJsonSchema,
+    model_serializer,
+    model_validator,
+)
 
-from nncore.errors import nearest
+from nncore.errors import nearest, without_credentials
 
 Role = Literal["number", "category", "text", "date", "vector", "ignore"]
 
@@ -29,7 +39,13 @@ def _shapes(value: Any) -> Any:
 Names = Annotated[list[str], BeforeValidator(_listed)]
 Penalty = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Penalties = Annotated[list[Penalty], BeforeValidator(_listed)]
-Shapes = Annotated[list[list[Annotated[int, Field(gt=0)]]], BeforeValidator(_shapes)]
+#: A form that Prefect makes by itself then offers a text box for each network, in which 256,64 keeps its comma.
+_NETWORK = {"anyOf": [{"type": "string"}, {"type": "array", "items": {"type": "integer"}}]}
+Shapes = Annotated[
+    list[list[Annotated[int, Field(gt=0)]]],
+    BeforeValidator(_shapes),
+    WithJsonSchema({"type": "array", "items": _NETWORK}),
+]
 
 
 class Settings(BaseModel):
@@ -125,7 +141,7 @@ class Train(Input):
     hidden: Shapes = Field(
         [],
         description="Units in each hidden layer, such as 256,64; 0 is the logistic unit. "
-        "Several lists are searched. By default it follows the data's shape.",
+        "Several networks are searched. By default it follows the data's shape.",
     )
     lam: Penalties = Field(
         [],
@@ -234,9 +250,16 @@ class Pipeline(Settings):
     schedule: Schedule = Field(default_factory=Schedule)
     reading: Reading = Field(default_factory=Reading)
     notify: Names = Field(
-        [], description="Apprise URLs to tell of failures, held scores, damaged training data and promotions."
+        [],
+        repr=False,
+        description="Apprise URLs to tell of failures, held scores, damaged training data and promotions.",
     )
     memory: str = Field("", description="The memory budget, such as 4GB. By default, half of the machine's.")
     scheduler: str = Field(
         "", description="A Dask scheduler, such as tcp://host:8786. By default, local threads."
     )
+
+    @model_serializer(mode="wrap", when_used="json")
+    def _without_secrets(self, dump: SerializerFunctionWrapHandler) -> Any:
+        """A job's JSON is for showing: Prefect stores it when the job is a parameter of any flow."""
+        return json.loads(without_credentials(json.dumps(dump(self) | {"notify": []})))

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from thetapipe.flows import evaluate, pipeline, score, train
     from thetapipe.pipeline_file import load_pipeline
+    from thetapipe.serving.prefect_flows import promote, rollback
 
-__all__ = ["evaluate", "load_pipeline", "pipeline", "score", "train"]
+__all__ = ["evaluate", "load_pipeline", "pipeline", "promote", "rollback", "score", "train"]
 
 # Prefect starts to report usage as soon as it is imported, so this cannot wait for a server to start.
 if os.environ.get("PREFECT_SERVER_ANALYTICS_ENABLED", "").lower() not in ("1", "true"):
@@ -21,5 +22,8 @@ def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'thetapipe' has no attribute {name!r}")
     return getattr(
-        import_module("thetapipe." + ("pipeline_file" if name == "load_pipeline" else "flows")), name
+        import_module(
+            "thetapipe." + ("pipeline_file" if name == "load_pipeline" else "serving.prefect_flows")
+        ),
+        name,
     )

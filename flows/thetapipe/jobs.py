@@ -1,24 +1,12 @@
 """What the commands and the Prefect flows share: the flow of each section of a job, and its registry."""
 
-from glob import glob
-
-from nncore.errors import Unfinished, UserError, without_credentials
-from nncore.run import Run
+from nncore.errors import UserError, without_credentials
 from nncore.spec import Pipeline
 from nncore.store.registry import Registry
 from thetapipe import flows
 from thetapipe.reports.phrases import Result
 
-
-def score(job: Pipeline, run: Run) -> Result:
-    if not (result := flows.scoring(job, run))["published"]:
-        # Whoever reads the scores gets no new ones, so the run counts as failed.
-        message = f"The scores for {result['out']} were held back for drift. `drift: warn` publishes them."
-        raise Unfinished(message, result)
-    return result
-
-
-FLOWS = {"train": flows.training, "evaluate": flows.evaluation, "score": score}
+FLOWS = {"train": flows.training, "evaluate": flows.evaluation, "score": flows.scoring}
 
 
 def whole_registry(model: str, command: str) -> Registry:
@@ -29,23 +17,50 @@ def whole_registry(model: str, command: str) -> Registry:
     return registry
 
 
+def promote(job: Pipeline, version: str | int, reason: str) -> Result:
+    registry, _ = Registry.parse(job.model)
+    previous, number = registry.resolve(), registry.resolve(str(version).strip().removeprefix("@"))
+    registry.promote(number, reason := _reason(reason))
+    return {"action": "promote", "version": number, "previous": previous, "reason": reason}
+
+
+def rollback(job: Pipeline, reason: str) -> Result:
+    registry, _ = Registry.parse(job.model)
+    previous, number = registry.resolve(), registry.rollback(reason := _reason(reason))
+    return {"action": "rollback", "version": number, "previous": previous, "reason": reason}
+
+
+def _reason(typed: str) -> str:
+    if not (reason := without_credentials(" ".join(str(typed or "").split()))):
+        raise UserError("The champion was not changed. Give a reason, for the registry's log.")
+    return reason
+
+
+def check_places(job: Pipeline, scheduled: bool) -> None:
+    """Refuse a misspelt place that a pipeline run would otherwise come to only after its training."""
+    from nncore.scoring.plan import list_inputs
+    from nncore.sources import find
+    from nncore.store.folder import Folder
+
+    if job.score.data:
+        if not job.score.out:
+            raise UserError("Scoring needs `out` under `score`: a place for the scores.")
+        list_inputs(job.score.data, Folder.at(job.score.out), scheduled)
+    if job.evaluate.data:
+        find(job.evaluate.data, allow_empty=True)
+        scores = job.evaluate.scores
+        if scores and not (job.score.data and scores == job.score.out) and not Folder.at(scores).names(""):
+            raise UserError(
+                f"There are no scores in {Folder.at(scores).shown()}. Check `scores` under `evaluate`."
+            )
+
+
 def idle(flow: str, job: Pipeline) -> str:
     """Why `score` or `evaluate` has nothing to do yet, if so. In an unattended run, that is not a failure."""
     from nncore.sources import find
 
+    empty = flow == "evaluate" and not find(job.evaluate.data, allow_empty=True)
     if not Registry.parse(job.model)[0].versions():
         return f"Nothing to {flow}: no version has been trained yet."
-    if flow == "evaluate" and not find([*filter(_may_exist, job.evaluate.data)], allow_empty=True):
-        return without_credentials(
-            f"Nothing to evaluate: no file has arrived in {' or '.join(job.evaluate.data)}"
-        )
-    return ""
-
-
-def _may_exist(place: str) -> bool:
-    from nncore.sources.files import split_glob
-
-    if "://" in place:
-        return True
-    root, pattern = split_glob(place)
-    return not pattern or bool(glob(pattern, root_dir=root, recursive=True))
+    places = without_credentials(" or ".join(job.evaluate.data))
+    return f"Nothing to evaluate: no file has arrived in {places}" if empty else ""

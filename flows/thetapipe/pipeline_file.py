@@ -10,7 +10,7 @@ import yaml
 from nncore.errors import MAX_PIPELINE_BYTES, UserError
 from nncore.spec import Pipeline
 from thetapipe.serving.schedules import check_schedule
-from thetapipe.settings import resolved
+from thetapipe.settings import outlined, resolved
 from thetapipe.variables import Key, whole_number_or_text
 
 _MAX_DEPTH = 8  # No setting is nested half as deep, and an alias may contain itself.
@@ -41,13 +41,20 @@ class PipelineFile(NamedTuple):
 
     def job(self, place: Callable[[Key], str] | None = None) -> Pipeline:
         """The job, with the variables of this process."""
-        file = Path(self.path)
-        job = resolved(self.settings, place or self.place, file.absolute().parent)
-        return job.model_copy(update={"name": job.name or file.stem})
+        return self._named(resolved(self.settings, place or self.place, Path(self.path).absolute().parent))
 
-    def checked(self) -> Pipeline:
-        """The job, if its sections also fit together."""
-        job = self.job()
+    def outline(self, *, anchored: bool = False) -> Pipeline:
+        """The job as far as it is known here, where some variables may not be set."""
+        return self._named(
+            outlined(self.settings, self.place, Path(self.path).absolute().parent if anchored else None)
+        )
+
+    def _named(self, job: Pipeline) -> Pipeline:
+        return job.model_copy(update={"name": job.name or Path(self.path).stem})
+
+    def checked(self, job: Pipeline | None = None) -> Pipeline:
+        """The file's job, or this outline of it, if its sections fit together."""
+        job = job or self.job()
         if job.score.data and not job.score.out:
             raise UserError(
                 f"{self.place(('score',))}: there is no `out`. Add the folder that the scores go to."

@@ -4,9 +4,10 @@ import os
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args, get_origin
 
 from pydantic import ValidationError
+from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails
 
 from nncore.errors import UserError, nearest, without_credentials
@@ -26,6 +27,19 @@ _EXPECTED = {
 def resolved(given: Any, place: Callable[[Key], str], folder: Path | None = None) -> Pipeline:
     """The job as this process runs it: with its variables filled in, and its paths started at `folder`."""
     job = validate(filled(given, place), place, written=given)
+    return _anchored(job, folder, place) if folder else job
+
+
+def outlined(given: Any, place: Callable[[Key], str], folder: Path | None = None) -> Pipeline:
+    """The job as far as this process knows it. An unset variable stays in a text; other settings keep their default."""
+
+    def known(settings: Any, model: Any) -> Any:
+        if not (isinstance(settings, dict) and hasattr(model, "model_fields")):
+            return settings if model in (str, list[str]) or not has_variable(settings) else None
+        kinds = {field.alias or name: field.annotation for name, field in model.model_fields.items()}
+        return {name: known(value, kinds.get(name)) for name, value in settings.items()}
+
+    job = validate(known(filled(given, place, keep_unset=True), Pipeline), place, written=given)
     return _anchored(job, folder, place) if folder else job
 
 
@@ -95,6 +109,19 @@ def _anchored(job: Pipeline, folder: Path, place: Callable[[Key], str]) -> Pipel
     for section in ("train", "score", "evaluate"):
         given[section]["data"] = [path(text, section, "data") for text in given[section]["data"]]
     return Pipeline.model_validate(given)
+
+
+def takes_pairs(field: FieldInfo) -> bool:
+    return any(get_origin(kind) is dict for kind in (field.annotation, *get_args(field.annotation)))
+
+
+def pairs(values: list[str], place: str, alone: bool) -> dict[str, str] | str:
+    """A mapping that was typed as NAME=VALUE. With `alone`, the setting also takes one word instead."""
+    if all("=" in value for value in values):
+        return {name.strip(): value.strip() for name, value in (each.rsplit("=", 1) for each in values)}
+    if len(values) > 1 or not alone:
+        raise UserError(f"{place}: expected NAME=VALUE, as in zip=category or yes=3.")
+    return values[0]
 
 
 def job_name(job: Pipeline) -> str:

@@ -25,16 +25,16 @@ def has_variable(value: Any) -> bool:
     return isinstance(value, str) and any(found["name"] for found in _VARIABLE.finditer(value))
 
 
-def without_variables(text: str) -> str:
-    """What a text says whatever the environment holds: its variables are replaced by their defaults."""
-    return _VARIABLE.sub(lambda found: found["default"] or "", text)
+def without_variables(text: str, mark: str = "") -> str:
+    """What a text itself gives away: each variable is replaced by its default, or else by `mark`."""
+    return _VARIABLE.sub(lambda found: found["default"] or mark, text)
 
 
 def whole_number_or_text(text: str) -> int | str:
     return int(text) if re.fullmatch(r"0|[1-9][0-9]{0,17}", text) else text
 
 
-def filled(settings: Any, place: Callable[[Key], str]) -> Any:
+def filled(settings: Any, place: Callable[[Key], str], *, keep_unset: bool = False) -> Any:
     """The settings with their variables replaced, or one error that names each variable that has no value."""
     mistakes: list[str] = []
 
@@ -49,6 +49,8 @@ def filled(settings: Any, place: Callable[[Key], str]) -> Any:
         if not (value := os.environ.get(name, "").strip("\r\n")):
             # An empty value counts as none, or else ${ROOT}/churn would quietly become /churn.
             if found["default"] is None:
+                if keep_unset:
+                    return found[0]
                 mistakes.append(
                     f"{place(key)}: the environment variable {name} is {'empty' if name in os.environ else 'not set'}. "
                     f"Set it where the run happens, or give a default, as in ${{{name}:-value}}."
@@ -59,6 +61,8 @@ def filled(settings: Any, place: Callable[[Key], str]) -> Any:
             return re.sub(r'[/?#"\s]', lambda character: quote(character[0], safe=""), value)
         if _SECRET_NAME.search(name) and "://" not in value:
             keep_secret(value, f"${{{name}}}")
+        if password := re.search(r"://[^/:@]*(:(?!\d+/).*@)", value):
+            keep_secret(password[1], "@")  # Such characters may also stand unescaped in a whole URL.
         return value
 
     def fill(value: Any, key: Key) -> Any:

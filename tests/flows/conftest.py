@@ -1,5 +1,6 @@
 """The command in this process, and one real `serve` for every test that needs a server."""
 
+import http.server
 import json
 import os
 import random
@@ -7,6 +8,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from contextlib import contextmanager
 from pathlib import Path
@@ -85,7 +87,9 @@ class Served:
         assert process.poll() is None, log.read_text()
         lines = log.read_text().splitlines()
         self.url = next(line.split()[-1] for line in lines if line.startswith("Prefect UI"))
-        self.password_file = Path(next(line.split(" in ")[-1][:-1] for line in lines if "password" in line))
+        self.password_file = Path(
+            next(line.split(" in ")[-1][:-1] for line in lines if line.startswith("Its password"))
+        )
         self.password = self.password_file.read_text().strip()
         self.api = httpx.Client(base_url=f"{self.url}/api", auth=tuple(self.password.split(":")), timeout=60)
         self.env = os.environ | {
@@ -106,10 +110,18 @@ class Served:
         return self.api.get(f"/deployments/name/{name}").raise_for_status().json()
 
     def start(self, name, **train):
+        """Start a run through the API, with settings as a pipeline file would give them."""
         deployment = self.deployment(name)
         job = deployment["parameters"]["job"]
         job["train"] |= train
         return self.post(f"/deployments/{deployment['id']}/create_flow_run", parameters={"job": job})["id"]
+
+    def run(self, run):
+        return self.post("/flow_runs/filter", flow_runs={"id": {"any_": [run]}})[0]
+
+    def status(self, name):
+        (artifact,) = self.post("/artifacts/filter", artifacts={"key": {"any_": [f"{name}-status"]}})
+        return artifact["data"].replace("\\", "")
 
     def runs(self, name, *states):
         wanted = {
@@ -122,7 +134,7 @@ class Served:
         return self.post("/flow_runs/filter", flow_runs={"name": {"like_": text}}, sort="START_TIME_ASC")
 
     def state(self, run):
-        return self.post("/flow_runs/filter", flow_runs={"id": {"any_": [run]}})[0]["state_type"]
+        return self.run(run)["state_type"]
 
     def finished(self, run):
         ends = ("COMPLETED", "FAILED", "CRASHED", "CANCELLED")
@@ -138,11 +150,11 @@ class Served:
 
 
 @contextmanager
-def serving(file):
+def serving(file, *others, **variables):
     log = file.with_suffix(".log")
-    env = os.environ | {"PREFECT_HOME": str(file.parent / "prefect")}
+    env = os.environ | {"PREFECT_HOME": str(file.parent / "prefect")} | variables
     with log.open("w") as stream:
-        command = ["thetapipe", "serve", file.name, "--port", "0"]
+        command = ["thetapipe", "serve", file.name, *others, "--port", "0"]
         process = subprocess.Popen(command, cwd=file.parent, env=env, stdout=stream, stderr=stream)
     try:
         yield Served(file, process, log)
@@ -157,8 +169,32 @@ def serve():
 
 
 @pytest.fixture(scope="session")
-def served(tmp_path_factory, repository):
-    """The digits, served without a schedule from a folder that has its own flows/ and data/."""
+def hook():
+    """A service for `notify`: its URL, and the messages that it has had."""
+    messages = []
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_POST(self):
+            messages.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+            self.send_response(200)
+            self.end_headers()
+
+        def log_message(self, *_):
+            pass
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as host:
+        threading.Thread(target=host.serve_forever, daemon=True).start()
+
+        def told(name):
+            return [each["message"] for each in messages if each["title"].startswith(f"{name}:")]
+
+        yield SimpleNamespace(url=f"json://127.0.0.1:{host.server_port}/hunter2", told=told)
+        host.shutdown()
+
+
+@pytest.fixture(scope="session")
+def served(tmp_path_factory, repository, hook):
+    """Two pipelines without schedules, served from a folder that has its own flows/ and data/."""
     folder = tmp_path_factory.mktemp("served")
     for package in ("flows", "data"):
         (folder / package).mkdir()
@@ -166,7 +202,13 @@ def served(tmp_path_factory, repository):
     (folder / "data/digits.csv").write_bytes((repository / "data/digits.csv").read_bytes())
     (folder / "digits.yaml").write_text(
         "model: models\ntrain: {data: data/digits.csv, label: digit, id: image}\n"
-        "score: {data: data/digits.csv, out: scores}\n"
+        f"score: {{data: data/digits.csv, out: scores}}\nnotify: {hook.url}\n"
     )
-    with serving(folder / "digits.yaml") as server:
+    for name, seed in {"rows.csv": 0, "inbox/a.csv": 1, "outcomes/a.csv": 1}.items():
+        write_customers(folder / "shop" / name, seed=seed)
+    (folder / "shop/shop.yaml").write_text(
+        "model: ${ROOT}/shop\ntrain: {data: rows.csv, label: churn, id: customer, seed: '${SEED:-3}'}\n"
+        f"score: {{data: inbox, out: scores}}\nevaluate: {{data: outcomes}}\nnotify: {hook.url}\n"
+    )
+    with serving(folder / "digits.yaml", "shop/shop.yaml", ROOT="models") as server:
         yield server

@@ -4,6 +4,7 @@ import functools
 import gc
 import http.server
 import json
+import re
 import sys
 import threading
 import weakref
@@ -11,7 +12,7 @@ import weakref
 import pytest
 
 import thetapipe
-from nncore.errors import UserError
+from nncore.errors import Unfinished, UserError
 from nncore.spec import Pipeline
 from thetapipe import flows, jobs
 
@@ -23,6 +24,7 @@ def job(served, tmp_path, customers, request):
     from prefect.settings import temporary_settings
 
     customers(tmp_path / "inbox/a.csv", seed=1)
+    (tmp_path / "outcomes").mkdir()
     settings = {
         "name": request.node.name,
         "model": str(tmp_path / "m"),
@@ -45,7 +47,13 @@ def test_after_a_rejection_the_champion_scores_and_the_run_says_so(served, job, 
     assert (second["train"]["version"], second["train"]["promoted"]) == (2, False)
     assert (second["score"]["version"], second["score"]["rows"], second["evaluate"]["version"]) == (1, 600, 1)
 
-    run = served.named(job.name)[-1]["id"]
+    promoted, kept = served.named(job.name)
+    assert (
+        promoted["name"].endswith(": promoted, scored")
+        and ": kept" in kept["name"]
+        and "kept" in kept["tags"]
+    )
+    run = kept["id"]
     report = served.report(run)
     assert "version 1 stays champion" in report and "with version 1" in report and "On later labels" in report
 
@@ -123,6 +131,8 @@ def test_a_fault_inside_a_task_is_retried_without_a_second_version(job, monkeypa
 
 
 def test_a_passing_fault_is_retried_and_a_mistake_is_not(served, job, monkeypatch):
+    from prefect.logging.handlers import APILogWorker
+
     from thetapipe.serving import tasks
 
     monkeypatch.setattr(tasks, "RETRY_DELAYS", [0.1, 0.1])
@@ -141,6 +151,8 @@ def test_a_passing_fault_is_retried_and_a_mistake_is_not(served, job, monkeypatc
     good, bad = served.named(job.name)
     assert attempts == [good["id"], good["id"], bad["id"]]
     assert bad["state_type"] == "FAILED" and "Did you mean 'churn'" in served.report(bad["id"])
+    APILogWorker.drain_all()
+    assert json.dumps(served.of(bad["id"], "logs")).count("Did you mean 'churn'") == 1
 
 
 def test_a_fault_in_the_code_is_not_retried(job, monkeypatch):
@@ -168,6 +180,37 @@ def test_credentials_in_a_url_reach_neither_parameters_nor_logs(served, job, tmp
     logs = served.until(lambda: served.of(run["id"], "logs"), "the logs")
     seen = json.dumps([run, logs, served.of(run["id"], "task_runs"), served.report(run["id"]), done.stderr])
     assert "hunter" not in seen and "Traceback" not in seen
+
+
+@pytest.mark.parametrize(
+    ("section", "key"), [("score", "data"), ("evaluate", "data"), ("evaluate", "scores")]
+)
+def test_a_misspelt_folder_is_found_before_the_training(job, tmp_path, section, key):
+    settings = job.model_dump()
+    settings[section][key] = str(tmp_path / "inbxo")
+    with pytest.raises(UserError, match="inbxo"):
+        thetapipe.pipeline(settings)
+    assert not (tmp_path / "m").exists()
+
+
+def test_held_scores_are_told_from_a_plain_failure_and_shown_in_the_status(served, job, tmp_path, hook):
+    job = job.model_copy(update={"name": "feed", "notify": [hook.url]})
+    thetapipe.train(job)
+    feed = tmp_path / "inbox/a.csv"
+    feed.write_text(re.sub(r",-?\d\.\d{4},", ",,", feed.read_text()))
+    with pytest.raises(Unfinished) as held:
+        thetapipe.score(job)
+    (run,) = served.named("score feed")
+    assert held.value.result["files_held"] == 1 and (run["state_name"], run["tags"]) == ("Failed", ["held"])
+    assert "a.csv" in served.status("feed") and "a.csv" in hook.told("feed")[-1]
+    assert "hunter2" not in json.dumps(run)
+
+
+def test_a_run_that_cannot_start_is_told_of(cli, hook, tmp_path):
+    (tmp_path / "early.yaml").write_text(f"model: m\nnotify: {hook.url}\ntrain:\n  data: ${{NO_SUCH_EXPORT}}")
+    assert cli("run early.yaml").status == 1
+    (message,) = hook.told("early")
+    assert "line 4, train.data" in message and "NO_SUCH_EXPORT" in message
 
 
 def test_a_wrong_password_is_one_message(served, job):

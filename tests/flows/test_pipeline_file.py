@@ -143,6 +143,9 @@ def test_the_schema_takes_the_short_forms_and_refuses_a_misspelt_key(repository)
     for name in ("digits", "nightly"):
         editor.validate(yaml.safe_load((repository / f"deployments/{name}.yaml").read_text()))
     editor.validate({"model": "m", "train": {"hidden": [64], "lambda": 1}, "reading": {"header": False}})
+    editor.validate(
+        {"model": "m", "notify": "${HOOK}", "train": {"steps": "${STEPS}", "optimizer": "${HOW}"}}
+    )
     assert not editor.is_valid({"model": "m", "train": {"lable": "y"}})
 
 
@@ -181,6 +184,7 @@ def test_variables_are_filled_into_any_value(load, monkeypatch, tmp_path):
     ("url", "value"),
     [
         ("${SOURCE}", "postgresql://ann:hunter2@host/db"),
+        ("${SOURCE}", "postgresql://ann:a/b hunter2@host/db"),
         ("https://ann:${SOURCE}@host/a.csv", 'a/b #?"hunter2'),
         ("https://host/${API_TOKEN}/a.csv", "hunter2-in-a-path"),
     ],

@@ -9,6 +9,7 @@ import os
 import signal
 import sys
 import traceback
+from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -24,7 +25,7 @@ from thetapipe.command.models import models, scores
 from thetapipe.command.options import Json
 from thetapipe.command.status import status
 from thetapipe.command.terminal import TerminalRun, hide_library_warnings, note, say, say_json, say_table
-from thetapipe.pipeline_file import load_pipeline
+from thetapipe.pipeline_file import PipelineFile, load_pipeline, read_pipeline
 from thetapipe.reports import tables
 from thetapipe.reports.phrases import Result
 from thetapipe.reports.report import sentences
@@ -51,7 +52,20 @@ File = Annotated[Path, Parameter(help="The pipeline file.")]
 @app.command
 def run(pipeline: File, /, *, json: Json = False) -> None:
     """Train, gate and score, as one Prefect flow run."""
-    _perform("pipeline", load_pipeline(pipeline), json)
+    file = read_pipeline(pipeline)
+    with ExitStack() as stack:
+        try:
+            job = file.checked()
+            with TerminalRun() as terminal:
+                terminal.progress("Starting Prefect", 0, 0)
+                stack.enter_context(api.connected())
+        except Exception as error:  # From here on, the flow run tells of its own end.
+            from thetapipe.notify import tell
+
+            with suppress(UserError):
+                tell(file.outline(anchored=True), {}, without_credentials(_explained(error)), "pipeline")
+            raise
+        _perform("pipeline", job, json, file)
 
 
 @app.command
@@ -69,16 +83,17 @@ def check(pipeline: File, /, *, json: Json = False) -> int:
 
 
 @app.command
-def serve(pipeline: File, /, *, port: Port = 4200) -> None:
-    """Serve the file's deployments and schedules, with a Prefect server and its UI if none is configured.
+def serve(pipelines: list[Path], /, *, port: Port = 4200) -> None:
+    """Serve the files' deployments and schedules, with a Prefect server and its UI if none is configured.
 
     Args:
+        pipelines: One or more pipeline files.
         port: The port of that server, on 127.0.0.1.
     """
-    job = load_pipeline(pipeline)
+    files = [read_pipeline(path) for path in pipelines]
     from thetapipe.serving import deployments
 
-    deployments.serve(job, port)
+    deployments.serve(files, port)
 
 
 @app.command
@@ -88,10 +103,10 @@ def deploy(pipeline: File, /, *, pool: str) -> None:
     Args:
         pool: The name of a work pool that exists.
     """
-    job = load_pipeline(pipeline)
+    file = read_pipeline(pipeline)
     from thetapipe.serving import deployments
 
-    deployments.deploy(job, pool)
+    deployments.deploy(file, pool)
 
 
 @app.command
@@ -129,7 +144,7 @@ def _plan(job: Pipeline) -> Result:
         return check(job, terminal)
 
 
-def _perform(name: str, job: Pipeline, json: bool) -> None:
+def _perform(name: str, job: Pipeline, json: bool, file: PipelineFile | None = None) -> None:
     from nncore.arrays.machine import keep_freed_memory
 
     keep_freed_memory()
@@ -138,7 +153,7 @@ def _perform(name: str, job: Pipeline, json: bool) -> None:
     try:
         with TerminalRun() as terminal:
             orchestrated = name == "pipeline" or api.configured()
-            result = _as_flow(name, job, terminal) if orchestrated else jobs.FLOWS[name](job, terminal)
+            result = _as_flow(name, job, file, terminal) if orchestrated else jobs.FLOWS[name](job, terminal)
     except Unfinished as unfinished:
         _print(name, {"score": unfinished.result} if name == "pipeline" else unfinished.result, json)
         raise
@@ -155,7 +170,7 @@ def _print(name: str, result: Result, json: bool) -> None:
     return say(*(line for flow, each in results.items() for line in sentences(flow, each)))
 
 
-def _as_flow(name: str, job: Pipeline, terminal: TerminalRun) -> Result:
+def _as_flow(name: str, job: Pipeline, file: PipelineFile | None, terminal: TerminalRun) -> Result:
     terminal.progress("Starting Prefect", 0, 0)
     from thetapipe import flows
     from thetapipe.serving import tasks
@@ -164,7 +179,8 @@ def _as_flow(name: str, job: Pipeline, terminal: TerminalRun) -> Result:
     for handler in logging.getLogger().handlers:
         handler.setLevel(logging.CRITICAL)
     tasks.watcher.set(terminal)
-    return dict(getattr(flows, name)(job))
+    # Prefect records a file as it is written, and so never sees the values of its variables.
+    return dict(getattr(flows, name)(*([{}, file._asdict()] if file else [job])))
 
 
 for _name, _sections, _about in [

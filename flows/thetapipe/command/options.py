@@ -2,14 +2,13 @@
 
 import inspect
 from collections.abc import Callable
-from typing import Annotated, Any, Literal, get_args, get_origin
+from typing import Annotated, Any, Literal, get_origin
 
 from cyclopts import Group, Parameter
 from pydantic.fields import FieldInfo
 
-from nncore.errors import UserError
 from nncore.spec import Pipeline
-from thetapipe.settings import validate
+from thetapipe.settings import pairs, takes_pairs, validate
 from thetapipe.variables import Key
 
 Json = Annotated[bool, Parameter(negative="", help="Print the result as one JSON object.")]
@@ -28,7 +27,9 @@ def command(*sections: str, run: Callable[[Pipeline, bool], None]) -> Callable[.
         for (*section, name), field in fields.items():
             if (value := data if name == "data" else options.get(name)) is not None:
                 home = given[section[0]] if section else given
-                home[field.alias or name] = _pairs(name, value) if _takes_pairs(field) else value
+                if takes_pairs(field):
+                    value = pairs(value, _flag((name,)), alone=name != "roles")
+                home[field.alias or name] = value
         run(validate(given, _flag), json)
 
     groups = {key[:-1]: Group.create_ordered(key[0].title() if key[1:] else "Job") for key in fields}
@@ -49,7 +50,7 @@ def _parameter(name: str, field: FieldInfo, group: Group) -> inspect.Parameter:
         return inspect.Parameter(name, inspect.Parameter.POSITIONAL_ONLY, annotation=data)
     kind: Any = field.annotation
     about, flag = field.description, _flag((field.alias or name,))
-    if _takes_pairs(field):
+    if takes_pairs(field):
         kind, about = list[str], f"{about} Give NAME=VALUE, once for each."
     elif get_origin(kind) is list:
         kind = list[str]
@@ -64,18 +65,6 @@ def _parameter(name: str, field: FieldInfo, group: Group) -> inspect.Parameter:
     default = inspect.Parameter.empty if field.is_required() else None
     annotation = Annotated[kind | None, about_it]
     return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
-
-
-def _takes_pairs(field: FieldInfo) -> bool:
-    return any(get_origin(kind) is dict for kind in (field.annotation, *get_args(field.annotation)))
-
-
-def _pairs(name: str, values: list[str]) -> dict[str, str] | str:
-    if all("=" in value for value in values):
-        return dict(value.rsplit("=", 1) for value in values)
-    if len(values) > 1 or name == "roles":
-        raise UserError(f"{_flag((name,))}: expected NAME=VALUE, as in zip=category or yes=3.")
-    return values[0]
 
 
 def _flag(key: Key) -> str:

@@ -25,7 +25,7 @@ train:
   # hidden: [64]          # the units in each hidden layer
   # rejects: 0.01         # set up to 1% of bad rows aside, and go on
 
-# score:                  # scores each file once, and again when the champion changes
+# score:                  # scores each file once, with the champion of that time
 #   data: inbox/
 #   out: scores/
 
@@ -36,6 +36,8 @@ schedule:
   train: "0 2 * * *"      # cron, or an interval such as 6h
   # score: 15m
   timezone: UTC
+
+# notify: ${{SLACK_URL}}    # an Apprise URL, from the environment
 """
 
 
@@ -82,14 +84,25 @@ def _yaml(value: object) -> str:
 def json_schema() -> dict[str, Any]:
     """The settings' schema, widened by the short forms that a file may use."""
     schema = Pipeline.model_json_schema()
-    for section in schema["$defs"].values():
-        section["properties"] = {key: _widened(field) for key, field in section["properties"].items()}
+    for section in (schema, *schema["$defs"].values()):
+        section["properties"] = {
+            key: _or_variable(_widened(field)) for key, field in section["properties"].items()
+        }
     section = schema["$defs"]["Train"]["properties"]
     section["hidden"] = {
         "description": section["hidden"]["description"],
         "type": ["integer", "string", "array"],
     }
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}
+
+
+def _or_variable(field: dict[str, Any]) -> dict[str, Any]:
+    if "$ref" in field:
+        return field
+    return {
+        "description": field.get("description", ""),
+        "anyOf": [field, {"type": "string", "pattern": r"\$\{"}],
+    }
 
 
 def _widened(field: dict[str, Any]) -> dict[str, Any]:

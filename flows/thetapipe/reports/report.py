@@ -1,12 +1,24 @@
 """What a flow did: a few plain sentences for the terminal and the log, and a report in Markdown."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from thetapipe.reports import evaluation, scoring, training
 from thetapipe.reports.markdown import escape, section
 from thetapipe.reports.phrases import Result, count
 
-_FLOWS = {
+
+def _moved(move: Result) -> list[str]:
+    if move["version"] == move["previous"]:
+        return [f"Version {move['version']} was already the champion."]
+    verb = "Rolled back to" if move["action"] == "rollback" else "Promoted"
+    return [
+        f"{verb} version {move['version']}, in place of version {move['previous']}.",
+        f"Reason: {move['reason']}",
+    ]
+
+
+_FLOWS: dict[str, tuple[str, Callable[[Result], list[str]], Callable[[Result], list[str]]]] = {
+    "promote": ("Champion", _moved, lambda move: []),
     "train": ("Training", training.sentences, training.details),
     "score": ("Scoring", scoring.sentences, scoring.details),
     "evaluate": ("Evaluation", evaluation.sentences, evaluation.details),

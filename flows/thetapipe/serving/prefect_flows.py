@@ -1,52 +1,57 @@
-"""The four Prefect flows, which run those of flows.py. Each takes a whole job, and returns what `--json` prints."""
+"""The Prefect flows, which run those of flows.py. Each takes a whole job, and returns what `--json` prints."""
 
-import json
-from collections.abc import Callable
-from contextlib import nullcontext
-from datetime import UTC, datetime
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from functools import partial
-from typing import Any
+from typing import Annotated, Any, ParamSpec
 
-from prefect import Flow, get_run_logger
-from prefect.artifacts import create_markdown_artifact
+from prefect import Flow, State, get_run_logger
+from prefect.client.schemas.objects import FlowRun
 from prefect.context import FlowRunContext
-from prefect.runtime import flow_run as runtime
-from slugify import slugify
+from prefect.states import Completed
+from pydantic.json_schema import SkipJsonSchema
 
 from nncore.errors import Unfinished, without_credentials
 from nncore.spec import Pipeline
 from nncore.store.registry import Registry
 from thetapipe import jobs
-from thetapipe.reports import report
-from thetapipe.reports.markdown import escape
+from thetapipe.notify import tell
 from thetapipe.reports.phrases import Result
 from thetapipe.reports.report import sentences
-from thetapipe.serving import api, runner
+from thetapipe.serving import api, outcome, runner, silence
 from thetapipe.serving.events import announce_promotion
+from thetapipe.serving.parameters import Request, without_secrets
 from thetapipe.serving.tasks import PrefectRun
-from thetapipe.settings import job_name, validate
+from thetapipe.settings import job_name
+
+P = ParamSpec("P")
+File = Annotated[Any, SkipJsonSchema()]
+"""The pipeline file behind a deployment, of which `job` then holds only what the form shows."""
+
+CRASHED = "It crashed or was killed before it could finish. Its page in the Prefect UI has the details."
 
 # This cannot wait for a flow's body: a run whose server has just died would retry for minutes before it got there.
 runner.follow_serve()
 
 
-class JobFlow(Flow[[Pipeline], Result]):
-    """A flow that keeps credentials from Prefect, and never falls back on Prefect's open server."""
+def tell_of_crash(flow: Any, flow_run: FlowRun, state: State[Any] | None = None) -> None:
+    """Prefect's runner calls this when the process of a deployment's run has died."""
+    request = Request.of(flow.name, flow_run.parameters.get("job"), flow_run.parameters.get("file"))
+    if flow_run.deployment_id and (job := request.pipeline()):
+        tell(job, {}, CRASHED, flow.name)
+        if job.name:
+            outcome.show_status(job)
 
-    def __init__(self, fn: Callable[[Pipeline], Result]) -> None:
-        def run_name() -> str:
-            return f"{fn.__name__} {job_name(runtime.parameters['job'])} {datetime.now(UTC):%F %T}"
 
-        super().__init__(fn, flow_run_name=run_name, persist_result=False)
+class JobFlow(Flow[P, Result]):
+    """A flow that keeps secrets from Prefect, and never falls back on Prefect's open server."""
+
+    def __init__(self, fn: Callable[P, Any]) -> None:
+        # A run validates its job itself, so that a mistake is reported like any other failure.
+        super().__init__(fn, persist_result=False, validate_parameters=False, on_crashed=[tell_of_crash])
 
     def serialize_parameters(self, parameters: dict[str, Any]) -> dict[str, Any]:
-        text = json.dumps(
-            parameters, default=lambda job: job.model_dump() if isinstance(job, Pipeline) else ""
-        )
-        return dict(json.loads(without_credentials(text)))
-
-    def validate_parameters(self, parameters: dict[str, Any]) -> dict[str, Any]:
-        return {"job": validate(parameters.get("job", {}), lambda key: ".".join(map(str, key[:2])) or "job")}
+        return dict(without_secrets({name: each for name, each in parameters.items() if each is not None}))
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         with nullcontext() if FlowRunContext.get() else api.connected():
@@ -54,66 +59,133 @@ class JobFlow(Flow[[Pipeline], Result]):
 
 
 @JobFlow
-def train(job: Pipeline) -> Result:
+def train(job: Pipeline, file: File = None) -> State[Result]:
     """Train a network, save it as a version, and promote it if it passes the gate."""
-    return _perform(job, "train")["train"]
+    return _perform(Request.of("train", job, file))
 
 
 @JobFlow
-def evaluate(job: Pipeline) -> Result:
+def evaluate(job: Pipeline, file: File = None) -> State[Result]:
     """Evaluate a version on labelled rows."""
-    return _perform(job, "evaluate")["evaluate"]
+    return _perform(Request.of("evaluate", job, file))
 
 
 @JobFlow
-def score(job: Pipeline) -> Result:
+def score(job: Pipeline, file: File = None) -> State[Result]:
     """Score the files that are new or changed."""
-    return _perform(job, "score")["score"]
+    return _perform(Request.of("score", job, file))
 
 
 @JobFlow
-def pipeline(job: Pipeline) -> Result:
+def pipeline(job: Pipeline, file: File = None) -> State[Result]:
     """Train and gate, then score and evaluate with the champion. A section without data is left out."""
-    flows = [flow for flow in ("train", "score", "evaluate") if getattr(job, flow).data]
-    return _perform(job, *flows or ["train"])
+    return _perform(Request.of("pipeline", job, file))
 
 
-def _perform(job: Pipeline, *flows: str) -> dict[str, Result]:
-    """Run these flows in turn, as the tasks of the current flow run, and leave one report."""
+@JobFlow
+def promote(job: Pipeline, version: str, reason: str, file: File = None) -> State[Result]:
+    """Make a version the champion, whatever the gate said."""
+    return _perform(Request.of("promote", job, file), partial(jobs.promote, version=version, reason=reason))
+
+
+@JobFlow
+def rollback(job: Pipeline, reason: str, file: File = None) -> State[Result]:
+    """Go back to the champion before this one."""
+    return _perform(Request.of("rollback", job, file), partial(jobs.rollback, reason=reason))
+
+
+def _perform(request: Request, move: Callable[[Pipeline], Result] | None = None) -> State[Result]:
+    """Do what the current flow run was asked for, and give its last state.
+
+    A failure is returned and not raised, or Prefect would log a traceback for it. Callers still get the error.
+    """
     context = FlowRunContext.get()
-    assert context and context.flow_run
-    runner.begin_deployed_run(context.flow_run)
-    run = PrefectRun(context.flow_run)
-    creator = context.flow_run.created_by
-    unattended = run.scheduled or len(flows) > 1 or bool(creator and creator.type == "AUTOMATION")
+    assert context and context.flow_run and context.flow
+    flow_run, run, known = context.flow_run, PrefectRun(context.flow_run), request.pipeline()
+    # A name that Prefect made up for a run that someone started cannot be told from one that they typed.
+    named = context.flow.flow_run_name or (flow_run.deployment_id and not run.unattended)
+    title = "" if named else f"{request.flow} {job_name(known) if known else ''}".strip()
+    job: Pipeline | None = None
+    results: dict[str, Result] = {}
+    failed: State[Result] | None = None
+    with silence.heartbeats(flow_run):
+        with _only_warning(run, "The run could not be named"):
+            outcome.label(flow_run, title, {})
+        try:
+            runner.begin_deployed_run(flow_run)
+            job = request.job()
+            if move:
+                results["promote"] = move(job)
+            else:
+                _run_flows(request.flow, job, run, results)
+        except Exception as error:
+            failed = outcome.failed(error)
+        except BaseException as ending:
+            if known and not isinstance(ending, KeyboardInterrupt) and not runner.cancelled(flow_run):
+                tell(known, results, CRASHED, request.flow)
+            raise
+        with _only_warning(run, "The run could not be labelled"):
+            outcome.label(flow_run, title, results)
+        _finish(request, job, known, run, results, str(failed.message) if failed else "")
+    if failed:
+        return failed
+    result = results if request.flow == "pipeline" else next(iter(results.values()))
+    return Completed(message=without_credentials(outcome.headline(results)), data=result)
+
+
+def _run_flows(name: str, job: Pipeline, run: PrefectRun, results: dict[str, Result]) -> None:
+    """Run the flow, or those of a pipeline in turn, as the tasks of the current flow run."""
+    flows = [name]
+    if name == "pipeline":
+        flows = [flow for flow in ("train", "score", "evaluate") if getattr(job, flow).data] or ["train"]
+        run.retried(name, partial(jobs.check_places, job, run.scheduled))
 
     def work(flow: str) -> Result:
-        reason = unattended and flow != "train" and jobs.idle(flow, job)
+        reason = (run.unattended or len(flows) > 1) and flow != "train" and jobs.idle(flow, job)
         return {"skipped": reason} if reason else jobs.FLOWS[flow](job, run)
 
-    results: dict[str, Result] = {}
-    try:
-        for flow in flows:
+    for flow in flows:
+        try:
             results[flow] = run.retried(flow, partial(work, flow))
-            get_run_logger().info("%s", " ".join(sentences(flow, results[flow])))
-    except Exception as error:
-        if isinstance(error, Unfinished):
-            results["score"] = error.result
-        _finish(job, run, results, without_credentials(f"The run failed: {error}"))
-        raise
-    _finish(job, run, results)
-    return results
+        except Unfinished as unfinished:
+            results[flow] = unfinished.result
+            raise
+        finally:
+            if flow in results:
+                get_run_logger().info("%s", " ".join(sentences(flow, results[flow])))
 
 
-def _finish(job: Pipeline, run: PrefectRun, results: dict[str, Result], failure: str = "") -> None:
-    # The event is sent last, so that the scoring that it triggers does not race this run's own.
-    if results.get("train", {}).get("promoted"):
-        announce_promotion(job.model, results["train"]["version"])
+def _finish(
+    request: Request,
+    job: Pipeline | None,
+    known: Pipeline | None,
+    run: PrefectRun,
+    results: dict[str, Result],
+    failure: str,
+) -> None:
+    if not (ran := job or known):
+        return
+    # The event is sent late, so that the scoring that it triggers does not race this run's own.
+    if {"promoted", "rolled-back"} & set(outcome.tags(results)):
+        announce_promotion(ran.model, (results.get("promote") or results["train"])["version"], ran.name)
+    with _only_warning(run, "The report could not be made"):
+        outcome.leave_report(request.flow, ran, results, failure)
+    # An experiment from the form that was refused, or that wrote elsewhere, says nothing about the pipeline.
+    if run.unattended or not (known and request.altered()) or (results and _places(ran) == _places(known)):
+        tell(ran, results, failure, request.flow)
+    if known and known.name:
+        with _only_warning(run, "The status could not be shown"):
+            get_run_logger().info("%s", f"The status of {known.name}: {outcome.show_status(known)}")
+
+
+def _places(job: Pipeline) -> tuple[str, str]:
+    return Registry.parse(job.model)[0].url, job.score.out
+
+
+@contextmanager
+def _only_warning(run: PrefectRun, loss: str) -> Iterator[None]:
+    """The work is done and saved, so failing now would only have it done again."""
     try:
-        track = Registry.parse(job.model)[0].evaluations() if "evaluate" in results else []
-        page = report.markdown(job_name(job), results, track, failure)
-        key = slugify(f"{runtime.flow_name} {job_name(job)} report")
-        headline = failure or " ".join(sentences(flow, result)[0] for flow, result in results.items())
-        create_markdown_artifact(page, key=key, description=escape(headline))
-    except Exception as error:  # The work is done and saved; failing now would only have it done again.
-        run.warn(f"The report could not be made: {error!r}")
+        yield
+    except Exception as error:
+        run.warn(f"{loss}: {error!r}")

@@ -10,9 +10,11 @@ from typing import Any
 from uuid import UUID
 
 import psutil
+from httpx import HTTPError
 from prefect.client.orchestration import SyncPrefectClient, get_client
 from prefect.client.schemas.filters import FlowRunFilter
-from prefect.client.schemas.objects import FlowRun
+from prefect.client.schemas.objects import FlowRun, StateType
+from prefect.client.schemas.sorting import FlowRunSort
 from prefect.exceptions import ObjectNotFound
 from prefect.states import Cancelled, Crashed
 
@@ -38,31 +40,61 @@ def begin_deployed_run(run: FlowRun) -> None:
     with get_client(sync_client=True) as client:
         if os.getenv(SERVED_BY):
             client.update_flow_run(run.id, infrastructure_pid=f"{socket.gethostname()}:{os.getpid()}")
-        if not run.auto_scheduled:
-            return
-        due = {"expected_start_time": {"before_": datetime.now(UTC)}, "tags": {"all_": ["auto-scheduled"]}}
-        for missed in _runs(client, [run.deployment_id], ["SCHEDULED"], **due):
-            if not missed.run_count:  # One that has run before is a retry that someone asked for.
-                with suppress(ObjectNotFound):
-                    client.set_flow_run_state(
-                        missed.id, Cancelled(name="Skipped", message=f"Run {run.id} caught up.")
-                    )
+        if run.auto_scheduled:
+            for missed in _due_ticks(client, run.deployment_id):
+                _skip(client, missed, f"Run {run.id} caught up.")
 
 
-def mark_crashed(deployments: list[UUID], *, anywhere: bool) -> None:
+def skip_missed_ticks(deployments: list[UUID]) -> None:
+    """Leave each deployment its latest due tick, so that the others do not all ask for its slot."""
+    with get_client(sync_client=True) as client:
+        for deployment in deployments:
+            ticks = _due_ticks(client, deployment)
+            for missed in ticks[:-1]:
+                _skip(client, missed, f"Run {ticks[-1].id} catches up.")
+
+
+def _due_ticks(client: SyncPrefectClient, deployment: UUID) -> list[FlowRun]:
+    """Oldest first. A tick that has run before is a retry that someone asked for, and is left out."""
+    due = {"expected_start_time": {"before_": datetime.now(UTC)}, "tags": {"all_": ["auto-scheduled"]}}
+    return [run for run in _runs(client, [deployment], ["SCHEDULED"], **due) if not run.run_count]
+
+
+def _skip(client: SyncPrefectClient, tick: FlowRun, why: str) -> None:
+    with suppress(ObjectNotFound):
+        client.set_flow_run_state(tick.id, Cancelled(name="Skipped", message=why))
+
+
+def mark_crashed(deployments: list[UUID], *, anywhere: bool) -> list[FlowRun]:
     """Mark as crashed the runs that a killed `serve` left: those of this machine, or of `anywhere`."""
+    crashed = []
     with get_client(sync_client=True) as client:
         for run in _runs(client, deployments, ["PENDING", "RUNNING", "CANCELLING"]):
             host = (run.infrastructure_pid or "").rpartition(":")[0]
             if not run.work_pool_name and (anywhere or host in ("", socket.gethostname())):
                 client.set_flow_run_state(run.id, Crashed(message="Its `serve` was killed."), force=True)
+                crashed.append(run)
+    return crashed
+
+
+def cancelled(run: FlowRun) -> bool:
+    """Whether someone has asked for this run to stop."""
+    with suppress(HTTPError, ObjectNotFound), get_client(sync_client=True) as client:
+        return client.read_flow_run(run.id).state_type in (StateType.CANCELLING, StateType.CANCELLED)
+    return False
 
 
 def _runs(
     client: SyncPrefectClient, deployments: list[UUID], states: list[str], **more: Any
 ) -> list[FlowRun]:
+    """All such runs, oldest first. The API gives them a page at a time."""
     criteria = {"deployment_id": {"any_": deployments}, "state": {"type": {"any_": states}}, **more}
-    return client.read_flow_runs(flow_run_filter=FlowRunFilter.model_validate(criteria))
+    wanted, runs = FlowRunFilter.model_validate(criteria), list[FlowRun]()
+    while page := client.read_flow_runs(
+        flow_run_filter=wanted, sort=FlowRunSort.EXPECTED_START_TIME_ASC, offset=len(runs)
+    ):
+        runs += page
+    return runs
 
 
 def _exit_with_parent(serve: int) -> None:

@@ -58,6 +58,8 @@ def start(port: int = 0, *, ui: bool = False) -> str:
         # Leases in memory die with the server, and their slots would then be held for good.
         "PREFECT_SERVER_CONCURRENCY_LEASE_STORAGE": "prefect.server.concurrency.lease_storage.filesystem",
         "PREFECT_SERVER_DEPLOYMENTS_CONCURRENCY_SLOT_WAIT_SECONDS": "5",
+        # Runs that ended over 90 days ago are deleted, with their logs and reports.
+        "PREFECT_SERVER_SERVICES_DB_VACUUM_ENABLED": "events,flow_runs" if ui else "events",
         **os.environ,
         **settings,
         "PREFECT_SERVER_UI_API_URL": "/api",
