@@ -2,7 +2,8 @@
 # Credentials for S3 come from the environment, never from this file.
 name: churn
 model: s3://example-bucket/churn/models
-memory: 8GB
+memory: ${MEMORY:-8GB}
+notify: ${SLACK_URL:-}        # an Apprise URL, which is a secret
 
 train:
   data: s3://example-bucket/churn/customers/*.parquet
@@ -23,7 +24,7 @@ score:
   out: s3://example-bucket/churn/scores/
   keep: [region, plan]
   rejects: 0.001
-  drift: block                # hold scores back if the inbox no longer looks like the training data
+  drift: block                # hold scores back for strong drift too, and not only for a broken feed
 
 evaluate:
   data: s3://example-bucket/churn/outcomes/

@@ -1,8 +1,9 @@
 # For those who deploy everything with `prefect deploy --all`, say to add an image or pull steps.
-# `thetapipe deploy PIPELINE.yaml --pool NAME` is the shorter way.
+# `thetapipe deploy PIPELINE.yaml --pool NAME` is the shorter way, and gives each deployment a form of its own.
 #
 # `job` has the keys of a pipeline file, with every list written as one. Workers run in a
-# temporary folder, so its paths must be absolute, or URLs.
+# temporary folder, so its paths must be absolute, or URLs. Prefect stores it, so write a secret
+# as "${NAME}", which the worker fills in from its environment.
 name: churn
 pull: []                      # thetapipe is installed on the workers: there is no code to fetch
 
