@@ -10,6 +10,7 @@ MAX_CLASSES = 10_000
 MAX_FEATURES = 20_000_000
 MAX_PARAMETERS = 1_000_000_000
 MAX_LINE_BYTES = 32 * 2**20
+MAX_SHEET_CELLS = 40_000_000
 MAX_PIPELINE_BYTES = 256 * 2**10
 
 #: In these URLs, what stands before the @ is a container or a bucket, not a user.

@@ -5,9 +5,12 @@ that thetapipe chooses.
 """
 
 import json
+import re
 from typing import Annotated, Any, Literal
+from urllib.parse import quote, unquote_to_bytes
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -20,11 +23,28 @@ from pydantic import (
 
 from nncore.errors import nearest, without_credentials
 
+#: A span of time. Without a unit, it is in those of a numeric time column.
+WINDOW = r"([1-9]\d{0,17})(h|d|w|mo|y|)"
+
 Role = Literal["number", "category", "text", "date", "vector", "ignore"]
 
 
 def _listed(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
+
+
+def _escaped(url: str) -> str:
+    """A database URL with its password percent-encoded, so that a / or an @ in it is never shown or taken for a host."""
+    found = re.fullmatch(r"(?is)(postgres[\w+]*://[^:/]*:)(?!\d+[/?][^@]*=)(.+)(@[^@]*)", url)
+    return f"{found[1]}{quote(unquote_to_bytes(found[2]), safe='${}')}{found[3]}" if found else url
+
+
+def _window(text: str) -> str:
+    """Read 6 months, 6 Mo and 6mo alike."""
+    short = re.sub(r"(?<=\d)\s*(mo|[hdwy])(ours?|ays?|eeks?|nths?|ears?)?$", r"\1", text.strip().lower())
+    if short and not re.fullmatch(WINDOW, short):
+        raise ValueError("expected a span such as 36h, 90d, 12w, 6mo or 2y")
+    return short
 
 
 def _shapes(value: Any) -> Any:
@@ -37,6 +57,8 @@ def _shapes(value: Any) -> Any:
 
 
 Names = Annotated[list[str], BeforeValidator(_listed)]
+Place = Annotated[str, AfterValidator(_escaped)]
+Places = Annotated[list[Place], BeforeValidator(_listed)]
 Penalty = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Penalties = Annotated[list[Penalty], BeforeValidator(_listed)]
 #: A form that Prefect makes by itself then offers a text box for each network, in which 256,64 keeps its comma.
@@ -75,9 +97,10 @@ class Settings(BaseModel):
 class Reading(Settings):
     """What cannot always be told from a file."""
 
-    format: Literal["auto", "parquet", "csv", "jsonl", "libsvm"] = Field(
+    format: Literal["auto", "parquet", "csv", "jsonl", "libsvm", "xlsx"] = Field(
         "auto", description="The file format. By default it is told from each file."
     )
+    sheet: str = Field("", description="The sheet of a workbook, if several have cells.")
     separator: str = Field("", description="The character between CSV fields. By default it is detected.")
     quote: str = Field(
         "", description="The character that quotes CSV fields, or none. By default it is detected."
@@ -101,7 +124,11 @@ class Reading(Settings):
 class Input(Settings):
     """Where a flow finds its rows."""
 
-    data: Names = Field([], description="Files, folders, globs or URLs.")
+    data: Places = Field([], description="Files, folders, globs, URLs, lake tables, or a database URL.")
+    query: str = Field("", description="With a database URL, the SELECT statement that gives the rows.")
+    where: str = Field(
+        "", description="An SQL condition, such as status = 'active'. Other rows are left out."
+    )
     rejects: float = Field(
         0,
         ge=0,
@@ -124,6 +151,9 @@ class Train(Input):
     )
     time: str = Field(
         "", description="A time column. The reported figure then comes from predicting later rows."
+    )
+    window: Annotated[str, AfterValidator(_window)] = Field(
+        "", description="Keep only the newest rows by `time`, such as 90d, 12w, 6mo or 2y."
     )
     group: str = Field(
         "", description="A column whose rows stay together, such as the customer. By default it is detected."

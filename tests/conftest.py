@@ -27,4 +27,4 @@ def public_data():
     return Path(os.environ["THETAPIPE_TEST_DATA"])
 
 
-pytest_plugins = ["store.sites"]
+pytest_plugins = ["store.sites", "postgres", "homes"]

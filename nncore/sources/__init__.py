@@ -1,4 +1,4 @@
-"""Files to Arrow batches: `find` the files, `survey` their columns, and read their `pieces`."""
+"""Data to Arrow batches: have the files `listed`, `survey` their columns, and read their `pieces`."""
 
 from collections.abc import Sequence
 
@@ -10,6 +10,7 @@ from nncore.sources.cells import BadCell
 from nncore.sources.files import File, Incomplete, find, fingerprint, refresh, stat
 from nncore.sources.formats import whole_file
 from nncore.sources.kinds import Found
+from nncore.sources.listing import listed, snapshots, windowed
 from nncore.sources.piece import Names, Piece
 from nncore.sources.sampling import Survey, survey_pieces
 from nncore.sources.table import as_table, whole_table
@@ -27,19 +28,25 @@ __all__ = [
     "as_table",
     "find",
     "fingerprint",
+    "listed",
     "pieces",
     "refresh",
     "refusal",
+    "snapshots",
     "stat",
     "survey",
     "table_pieces",
     "table_survey",
+    "windowed",
 ]
 
 
 def pieces(file: File, reading: Reading) -> list[Piece]:
     """A file as one or more units of parallel work. They depend on the file alone."""
-    return list(whole_file(file, reading).split())
+    whole = whole_file(file, reading)
+    if whole.untyped and file.conditions and not whole.skipping()[0]:  # Splitting text would read all of it.
+        return [whole]
+    return list(whole.split())
 
 
 def survey(files: Sequence[File], reading: Reading, named: Sequence[str] = ()) -> Survey:

@@ -1,7 +1,8 @@
 """Some rows, as Arrow columns."""
 
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -29,6 +30,17 @@ class Batch:
     url: str = ""
     #: None counts every row once.
     weights: Array | None = None
+    #: Each row's number in the file, where some rows between them were left out.
+    numbers: Array | None = None
+    #: How many rows each condition has left out, by its setting. Only `Piece.read` gives them.
+    left_out: Counter[str] = field(default_factory=Counter)
+
+    @property
+    def row_numbers(self) -> Array:
+        return np.arange(self.first_row, self.first_row + self.rows) if self.numbers is None else self.numbers
+
+    def row_number(self, row: int) -> int:
+        return self.first_row + row if self.numbers is None else int(self.numbers[row])
 
     @property
     def nbytes(self) -> int:
@@ -58,7 +70,15 @@ class Batch:
             return self
         mask, weights = from_numpy(kept), None if self.weights is None else self.weights[kept]
         columns = {spec: column.filter(mask) for spec, column in self.columns.items()}
-        return replace(self, rows=int(kept.sum()), columns=columns, bad=(), weights=weights)
+        return replace(self, rows=int(kept.sum()), columns=columns, bad=(), weights=weights, numbers=None)
+
+    def chosen(self, kept: Array) -> Self:
+        """Like `where`, but the rows keep their numbers and their bad cells."""
+        if kept.all():
+            return self
+        places = np.cumsum(kept) - 1
+        bad = [cell._replace(row=int(places[cell.row])) for cell in self.bad if kept[cell.row]]
+        return replace(self.where(kept), bad=bad, numbers=self.row_numbers[kept])
 
 
 def _widest(spec: ColumnSpec, type: pa.DataType) -> pa.DataType:
@@ -79,6 +99,6 @@ def refusal(batch: Batch, cell: BadCell) -> UserError:
     column = f", column {cell.column!r}" if cell.column else ""
     other = ", train with another role for the column," if cell.column else ","
     return UserError(
-        f"{batch.url}, row {batch.first_row + cell.row + 1}{column}: {cell.value!r} {cell.reason}. "
+        f"{batch.url}, row {batch.row_number(cell.row) + 1}{column}: {cell.value!r} {cell.reason}. "
         f"Mend it{other} or allow a share of rows to be set aside with `rejects`."
     )

@@ -4,17 +4,24 @@ import glob
 import os
 import re
 import weakref
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote
 
 import pyarrow as pa
 from xxhash import xxh3_128
 
+from nncore.database import is_database
 from nncore.errors import UserError, listing, nearest, printable, without_credentials
-from nncore.sources.lakes import LOGS, ancestors, refuse_tables
+from nncore.sources.lakes import LOGS, Lister, ancestors, refuse_tables, table_format
+from nncore.spec import Reading
+
+if TYPE_CHECKING:
+    from nncore.sources.condition import Condition
+    from nncore.sources.piece import Piece
 
 _WEB = ("http://", "https://")
 #: As in Spark, a Hive folder such as _year=2026/ is not hidden.
@@ -33,6 +40,20 @@ class Incomplete(UserError):
 
 
 @dataclass(frozen=True)
+class Snapshot(ABC):
+    """A lake table or a query's result, as it was at one moment. Its files hold all its rows, and never change."""
+
+    #: Its URL, without credentials.
+    table: str
+    #: The table's own name for the snapshot. A query has none.
+    version: str
+
+    @abstractmethod
+    def piece(self, file: "File", reading: Reading) -> "Piece":
+        """One of its files, whole."""
+
+
+@dataclass(frozen=True)
 class File:
     """One input file, as it was when it was listed."""
 
@@ -47,10 +68,13 @@ class File:
     partitions: tuple[tuple[str, str | None], ...] = ()
     #: What opens the file, where that is not `url`: it has credentials, or a name that is not UTF-8.
     secret: str = field(default="", repr=False, compare=False)
+    snapshot: Snapshot | None = field(default=None, repr=False, compare=False)
+    #: Only the rows that meet all these are read.
+    conditions: tuple["Condition", ...] = field(default=(), repr=False, compare=False)
 
     @property
     def remote(self) -> bool:
-        return "://" in self.url
+        return "://" in (self.secret or self.url)
 
     def open(self) -> pa.NativeFile:
         """The file's bytes, open for random access."""
@@ -69,7 +93,7 @@ class File:
 
 
 def find(data: Sequence[str], *, allow_empty: bool = False) -> list[File]:
-    """List the files that these files, folders, globs and URLs mean: sorted, and each once.
+    """List the files that these files, folders, globs, lake tables and URLs mean: sorted, and each once.
 
     With `allow_empty`, a folder may be empty and a glob may match nothing. A local path must still exist.
     """
@@ -77,7 +101,11 @@ def find(data: Sequence[str], *, allow_empty: bool = False) -> list[File]:
         raise UserError("No data is given. Name a file, a folder, a glob or a URL.")
     listed: dict[str, File] = {}
     for place in (os.fspath(argument).removeprefix("file://") for argument in data):
-        found, _ = _listed(place)
+        if is_database(place):
+            raise UserError(
+                f"{_public(place)} is a database. Give `query` too, as in: SELECT * FROM customers"
+            )
+        found = [(file.url, file) for file in _of_table(place)] or _listed(place)[0]
         # An object store has no empty folders.
         exists = "://" in place or not (rest := split_glob(place)[1]) or glob.has_magic(rest.split("/")[0])
         if not found and not (allow_empty and exists):
@@ -118,6 +146,8 @@ def stat(url: str) -> File | None:
 
 def refresh(file: File) -> File | None:
     """The file as it is now: equal to the given one if it has not changed, and None if it is gone."""
+    if file.snapshot:
+        return file
     now = stat(file.secret or file.url)
     return now and replace(file, size=now.size, stamp=now.stamp)
 
@@ -127,6 +157,8 @@ def fingerprint(file: File) -> str:
 
     A Parquet footer would not do: two values can change places and leave it as it was.
     """
+    if file.snapshot:
+        return file.stamp
     digest, buffer = xxh3_128(repr(file.partitions).encode()), memoryview(bytearray(min(file.size, 2**22)))
     with file.open() as stream:
         while size := stream.readinto(buffer):
@@ -138,7 +170,8 @@ def _public(url: str) -> str:
     return printable(without_credentials(url))
 
 
-def _file(url: str, name: str, size: int, stamp: str) -> File:
+def described(url: str, name: str, size: int, stamp: str) -> File:
+    """The File at a URL that may hold credentials."""
     public = _public(url)
     file = File(public, printable(name), size, stamp, _partitions(public), "" if url == public else url)
     return file if stamp else replace(file, stamp=fingerprint(file))
@@ -149,7 +182,33 @@ def _local_file(path: str, name: str) -> File | None:
         status = os.stat(path)
     except FileNotFoundError:  # Renamed since the listing, as a finished copy is.
         return None
-    return _file(path, name, status.st_size, str(status.st_mtime_ns))
+    return described(path, name, status.st_size, str(status.st_mtime_ns))
+
+
+def _of_table(place: str) -> list[File]:
+    """The live files, if the place is a Delta or Iceberg table or an Iceberg table's metadata file."""
+    if place.startswith(_WEB) or "::" in place or ("://" in place and glob.has_magic(place)):
+        return []
+    url = place.rstrip("/") if "://" in place else os.path.abspath(os.path.expanduser(place))
+    names = _lister(url)
+    kind = "Iceberg" if url.endswith(".metadata.json") else table_format(url, names)
+    if kind == "Delta":
+        from nncore.sources import delta
+
+        return delta.live_files(url)
+    if kind == "Iceberg":
+        from nncore.sources import iceberg
+
+        return iceberg.live_files(url, [] if url.endswith(iceberg.ENDING) else names(f"{url}/metadata"))
+    return []
+
+
+def _lister(url: str) -> Lister:
+    if "://" not in url:
+        return lambda folder: [".", *os.listdir(folder)]  # An empty log counts.
+    system = _filesystem(url)[0]
+    system.invalidate_cache()
+    return lambda folder: list(system.ls(folder, detail=False))
 
 
 def _listed(place: str) -> tuple[list[tuple[str, File]], list[str]]:
@@ -171,7 +230,7 @@ def _local(place: str, others: list[str]) -> Iterator[tuple[str, File]]:
             elif file := _local_file(path, name):
                 folders.add(os.path.dirname(real))
                 yield real, file
-    refuse_tables(ancestors(folders), lambda log: [".", *os.listdir(log)])  # An empty log counts.
+    refuse_tables(ancestors(folders), _lister(root))
 
 
 def _walk(path: str, real: str, seen: set[str]) -> Iterator[tuple[str, str]]:
@@ -229,7 +288,7 @@ def _remote(url: str, others: list[str], only_file: bool = False) -> Iterator[tu
         whole = url if name == path else "::".join([base + relative, *chain])
         # A web server need not tell the size.
         size = len(system.cat_file(name)) if info["size"] is None else info["size"]
-        yield without_credentials(whole), _file(whole, relative, size, _stamp(info))
+        yield without_credentials(whole), described(whole, relative, size, _stamp(info))
 
 
 def _seeks(stream: Any) -> bool:

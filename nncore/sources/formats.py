@@ -13,6 +13,14 @@ _LIBSVM_LINE = re.compile(rb"\s*([-+\d.,e]+|\w+(?=\s+\d+:))?(\s*qid:\S+)?((^|\s+
 
 def whole_file(file: File, reading: Reading) -> Piece:
     """The file as one piece. Each format's libraries are loaded only if a file needs them."""
+    if file.snapshot:
+        return file.snapshot.piece(file, reading)
+    if reading.format == "xlsx" or (
+        reading.format == "auto" and file.url.lower().endswith((".xlsx", ".xlsm"))
+    ):
+        from nncore.sources.workbook import WorkbookPiece
+
+        return WorkbookPiece(file=file, reading=reading)
     if reading.format == "parquet" or (reading.format == "auto" and _is_parquet(file)):
         from nncore.sources.parquet import ParquetPiece
 

@@ -1,12 +1,14 @@
 """Parquet, by row groups."""
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
@@ -14,8 +16,9 @@ import pyarrow.parquet as pq
 from nncore.errors import UserError
 from nncore.sources.batch import Batch
 from nncore.sources.cells import is_text
+from nncore.sources.convert import is_date
 from nncore.sources.files import File, Incomplete
-from nncore.sources.piece import BATCH_BYTES, BATCH_ROWS, Asked, Piece
+from nncore.sources.piece import BATCH_BYTES, BATCH_ROWS, Asked, Names, Piece
 
 #: Row groups are joined until a piece has this many rows, or this many bytes before compression.
 PIECE_ROWS = BATCH_ROWS
@@ -37,6 +40,8 @@ class _Footer(NamedTuple):
     schema: pa.Schema
     #: The stored columns that make up each of the schema's.
     leaves: dict[str, list[int]]
+    #: The first row of each row group.
+    starts: list[int]
 
 
 @lru_cache(maxsize=8)
@@ -59,7 +64,8 @@ def _footer(file: File) -> _Footer:
             if len(leaves) < len(names := parquet.schema_arrow.names):
                 twice = next(name for name in names if names.count(name) > 1)
                 raise UserError(f"{file.url} has two columns named {twice!r}. Rename one.")
-            return _Footer(parquet.metadata, parquet.schema_arrow, leaves)
+            rows = (parquet.metadata.row_group(n).num_rows for n in range(parquet.num_row_groups))
+            return _Footer(parquet.metadata, parquet.schema_arrow, leaves, [0, *itertools.accumulate(rows)])
 
 
 def _leaf_count(type: pa.DataType) -> int:
@@ -84,10 +90,32 @@ def _refusing_damage(file: File) -> Iterator[None]:
 @dataclass(frozen=True, kw_only=True)
 class ParquetPiece(Piece):
     #: All of them if None.
-    groups: range | None = None
+    groups: Sequence[int] | None = None
 
     def schema(self) -> pa.Schema:
         return _footer(self.file).schema
+
+    @property
+    def stored_names(self) -> dict[str, str]:
+        """The name under which the file stores each column."""
+        return {name: name for name in self.schema().names}
+
+    def skipping(self) -> tuple[Piece | None, Counter[str]]:
+        """A row group is skipped by its statistics. It counts for the first condition that rules it out."""
+        footer, left_out = _footer(self.file), Counter[str]()
+        groups = {
+            n: footer.metadata.row_group(n) for n in self.groups or range(footer.metadata.num_row_groups)
+        }
+        match = Names(list(self.stored_names)).match
+        for condition in self.file.conditions if groups else ():
+            names = filter(None, (match(operand.spec.name) for operand in condition.operands))
+            found = {name: _bounds(footer, self.stored_names[name], groups.values()) for name in names}
+            may = self._may_hold(condition, {name: pair for name, pair in found.items() if pair}, len(groups))
+            for number in [number for number, kept in zip(groups, may, strict=True) if not kept]:
+                left_out[condition.setting] += groups.pop(number).num_rows
+            if not groups:
+                return None, left_out
+        return replace(self, groups=list(groups)), left_out
 
     def split(self) -> Sequence[Piece]:
         metadata = _footer(self.file).metadata
@@ -103,7 +131,7 @@ class ParquetPiece(Piece):
         return pieces or [self]
 
     def decode(self, asked: Asked) -> Iterator[Batch]:
-        metadata, schema, leaves = _footer(self.file)
+        metadata, schema, leaves, starts = _footer(self.file)
         numbers = [n for n in self.groups or range(metadata.num_row_groups) if metadata.row_group(n).num_rows]
         if not numbers:
             return
@@ -127,18 +155,40 @@ class ParquetPiece(Piece):
         rows = min(BATCH_ROWS, max(1, BATCH_BYTES * largest.num_rows // max(1, decoded)))
         uneven = {k for k, f in forms.items() if f.physical_type == "BYTE_ARRAY" or f.max_repetition_level}
         uneven -= {leaves[name][0] for name in coded}
-        first_row = self.first_row
         with self.file.open() as source, _refusing_damage(self.file):
             reader = partial(pq.ParquetFile, source, metadata=metadata, buffer_size=buffer, **_OPTIONS)
             step = min(_safe_rows(reader, metadata, number, uneven, rows) for number in numbers)
             parquet = reader(read_dictionary=coded, pre_buffer=at_once)
             read = partial(parquet.iter_batches, step, columns=list(asked), use_threads=False)
-            # Row groups are not joined, as their dictionaries may not fit one type of code.
-            joined = (batch for number in numbers for batch in _joined(read([number]), rows))
-            for batch in read(numbers) if step == rows else joined:
-                columns = dict(zip(batch.schema.names, batch.columns, strict=True))
-                yield Batch(first_row, batch.num_rows, columns)
-                first_row += batch.num_rows
+            for run in np.split(numbers, np.flatnonzero(np.diff(numbers) > 1) + 1):
+                first_row = starts[run[0]]
+                # Row groups are not joined, as their dictionaries may not fit one type of code.
+                joined = (batch for number in run.tolist() for batch in _joined(read([number]), rows))
+                for batch in read(run.tolist()) if step == rows else joined:
+                    columns = dict(zip(batch.schema.names, batch.columns, strict=True))
+                    yield Batch(first_row, batch.num_rows, columns)
+                    first_row += batch.num_rows
+
+
+def _bounds(
+    footer: _Footer, name: str, groups: Iterable[pq.RowGroupMetaData]
+) -> tuple[pa.Array, pa.Array] | None:
+    """The least and the greatest value of a column in each row group, where the footer has them."""
+    type = footer.schema.field(name).type
+    type = type.value_type if pa.types.is_dictionary(type) else type
+    if not (
+        is_text(type) or pa.types.is_integer(type) or is_date(type) or type in (pa.float32(), pa.float64())
+    ):
+        return None
+    found = [group.column(footer.leaves[name][0]).statistics for group in groups]
+    try:
+        known = [
+            (each.min, each.max) if each is not None and each.has_min_max else (None, None) for each in found
+        ]
+        low, high = (pa.array(side, type, from_pandas=True) for side in zip(*known, strict=True))
+    except (ValueError, OverflowError, TypeError):  # A text may have been cut within a character.
+        return None
+    return low, high
 
 
 def _safe_rows(reader: Callable[..., Any], metadata: Any, number: int, leaves: set[int], rows: int) -> int:

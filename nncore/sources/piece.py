@@ -1,12 +1,14 @@
 """The interface of a source of rows.
 
 A new source is one subclass of `Piece` with `schema`, `split` and `decode`; formats.py chooses it for a file.
-Matching names, converting types, Hive partitions and reporting bad cells are done here for all sources.
+Matching names, converting types, Hive partitions, conditions and reporting bad cells are done here for all sources.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain
 from typing import ClassVar
 
@@ -17,7 +19,8 @@ from nncore.errors import UserError, nearest
 from nncore.features.buffers import strings
 from nncore.features.columns import ColumnSpec
 from nncore.sources.batch import Batch
-from nncore.sources.cells import QUOTED, BadCell, Unreadable
+from nncore.sources.cells import QUOTED, BadCell, Converted, Mask, Unreadable
+from nncore.sources.condition import Bounds, Condition
 from nncore.sources.convert import convert, in_form
 from nncore.sources.files import File
 from nncore.sources.spelling import MARKS
@@ -66,29 +69,89 @@ class Piece(ABC):
         """The decimal mark that the start of the file shows for a column."""
         return ""
 
+    def constants(self) -> dict[str, pa.Array]:
+        """The columns that have one value in the whole file, each as an array of that value."""
+        return {}
+
+    def skipping(self) -> tuple["Piece | None", Counter[str]]:
+        """The piece without what the conditions rule out unread, if anything remains; and the rows that so go.
+
+        Rows of text cannot be counted unread, so such a piece counts under "files".
+        """
+        if any(not self._may_hold(condition, {}, 1).any() for condition in self.file.conditions):
+            return None, Counter(files=int(not self.index))
+        return self, Counter()
+
+    def _may_hold(self, condition: Condition, bounds: Bounds, groups: int) -> Mask:
+        own = self.schema().names
+        constants = {
+            key: _constant(key, {key: text}, 1) for key, text in self.file.partitions if key not in own
+        }
+        constants |= self.constants()
+        match = Names([*own, *constants]).match
+        names = {operand.spec.name: match(operand.spec.name) or "" for operand in condition.operands}
+        return condition.may_hold(
+            {name: constants[found] for name, found in names.items() if found in constants},
+            {name: bounds[found] for name, found in names.items() if found in bounds},
+            groups,
+        )
+
     def read(self, specs: Sequence[ColumnSpec]) -> Iterator[Batch]:
-        """Stream the rows, with each column in the forms that are asked for."""
-        piece = self.expecting(specs)
-        own = dict.fromkeys(piece.schema().names)
+        """Stream the rows that meet the file's conditions, with each column in the forms that are asked for."""
+        operands = [operand.spec for condition in self.file.conditions for operand in condition.operands]
+        piece: Piece | None = self.expecting([*specs, *operands])
+        if piece and self.file.conditions:
+            piece, left_out = piece.skipping()
+            if left_out.total():
+                blank = {spec: convert(pa.nulls(0), in_form(spec)).array for spec in specs}
+                yield Batch(self.first_row, 0, blank, url=self.file.url, left_out=left_out)
+        if piece:
+            yield from piece._read(specs, operands)
+
+    def _read(self, specs: Sequence[ColumnSpec], operands: Sequence[ColumnSpec]) -> Iterator[Batch]:
+        own = dict.fromkeys(self.schema().names)
         partitions = {key: text for key, text in self.file.partitions if key not in own}
         names = Names([*own, *partitions])
-        plan, asked = [], dict[str, list[ColumnSpec]]()
-        for spec in specs:
+        plan, asked = {}, dict[str, list[ColumnSpec]]()
+        for spec in (*specs, *operands):
             name = names.match(spec.name)
-            spelt = piece._spelt(in_form(spec), name or "")
-            plan.append((spec, name, spelt))
+            spelt = self._spelt(in_form(spec), name or "")
+            plan[spec] = name, spelt
             if name is not None and name in own:
                 asked.setdefault(name, []).append(spelt)
-        for batch in chain.from_iterable(map(_limited, piece.decode(asked))):
-            columns, bad = {}, list(batch.bad)
-            for spec, name, spelt in plan:
-                if name is None and not spec.optional:
-                    raise UserError(
-                        f"{self.file.url} has no column {spec.name!r}. {nearest(spec.name, names.all)}"
-                    )
-                decoded = batch.columns[name] if name in asked else _constant(name, partitions, batch.rows)
-                columns[spec] = self._converted(decoded, spelt, bad)
+
+        def decoded(batch: Batch, spec: ColumnSpec) -> tuple[pa.Array, ColumnSpec]:
+            name, spelt = plan[spec]
+            if name is None and not spec.optional:
+                raise UserError(
+                    f"{self.file.url} has no column {spec.name!r}. {nearest(spec.name, names.all)}"
+                )
+            return batch.columns[name] if name in asked else _constant(name, partitions, batch.rows), spelt
+
+        for batch in chain.from_iterable(map(_limited, self.decode(asked))):
+            for condition in self.file.conditions:
+                batch = self._meeting(
+                    condition, batch, [decoded(batch, each.spec) for each in condition.operands]
+                )
+            bad = list(batch.bad)
+            columns = {spec: self._converted(convert, *decoded(batch, spec), bad) for spec in specs}
             yield replace(batch, columns=columns, bad=sorted(set(bad)), url=self.file.url)
+
+    def _meeting(
+        self, condition: Condition, batch: Batch, decoded: list[tuple[pa.Array, ColumnSpec]]
+    ) -> Batch:
+        """A row of which the condition cannot be told stays, as a bad row."""
+        if not batch.rows:
+            return batch
+        bad = list(batch.bad)
+        columns = {
+            spec.name: self._converted(partial(operand.typed, untyped=self.untyped), array, spec, bad)
+            for operand, (array, spec) in zip(condition.operands, decoded, strict=True)
+        }
+        kept = condition.holds(columns, batch.rows).copy()
+        kept[[cell.row for cell in bad]] = True
+        left_out = batch.left_out + Counter({condition.setting: batch.rows - int(kept.sum())})
+        return replace(batch, bad=bad, left_out=left_out).chosen(kept)
 
     def _spelt(self, spec: ColumnSpec, column: str) -> ColumnSpec:
         """The spec with the spelling that holds: the setting, else the file's, else the training data's."""
@@ -99,9 +162,15 @@ class Piece(ABC):
             return spec._replace(spelling=next((mark for mark in marks if mark in MARKS), marks[1]))
         return spec
 
-    def _converted(self, array: pa.Array, spec: ColumnSpec, bad: list[BadCell]) -> pa.Array:
+    def _converted(
+        self,
+        conversion: Callable[[pa.Array, ColumnSpec], Converted],
+        array: pa.Array,
+        spec: ColumnSpec,
+        bad: list[BadCell],
+    ) -> pa.Array:
         try:
-            converted, wrong, reason = convert(array, spec)
+            converted, wrong, reason = conversion(array, spec)
         except Unreadable as error:
             raise UserError(f"{self.file.url}, column {spec.name!r}: {error}") from None
         if wrong is not None:

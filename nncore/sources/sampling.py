@@ -37,8 +37,8 @@ class Survey:
     label: str = ""
 
 
-def survey_pieces(files: Sequence[Piece]) -> Survey:
-    """Survey pieces that are each a whole file."""
+def survey_pieces(files: Sequence[Piece], only: Sequence[str] | None = None) -> Survey:
+    """Survey pieces that are each a whole file. With `only`, the values of other columns are not looked at."""
     holders: dict[str, list[tuple[Piece, pa.Field]]] = defaultdict(list)
     partitions: dict[str, int] = defaultdict(int)
     counted = 0
@@ -53,7 +53,10 @@ def survey_pieces(files: Sequence[Piece]) -> Survey:
             partitions[key] += bool(own) and key not in own
     types = {name: _widened([field.type for _, field in held]) for name, held in holders.items()}
     label = next((piece.label for piece in files if piece.label), "")
-    samples = _samples({name: held for name, held in holders.items() if not kinds.of_type(types[name])})
+    wanted = holders if only is None else set(map(Names(list(holders)).match, only))
+    samples = _samples(
+        {n: held for n, held in holders.items() if n in wanted and not kinds.of_type(types[n])}
+    )
     columns = {}
     for name, held in holders.items():
         found = _found(name, types[name], held, samples[name], label)

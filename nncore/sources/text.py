@@ -16,6 +16,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from nncore.database import SCHEMES
 from nncore.errors import MAX_LINE_BYTES, UserError
 from nncore.sources.batch import Batch
 from nncore.sources.files import File, Incomplete
@@ -48,7 +49,7 @@ _FOREIGN = {
     "an ORC": rb"ORC[\0-\x1f].*\0",
     "an Avro": rb"Obj\x01",
     "an HDF5": rb"\x89HDF",
-    "an Excel": rb"\xd0\xcf\x11\xe0",
+    "an old Excel": rb"\xd0\xcf\x11\xe0",
     "a NumPy": rb"\x93NUMPY",
     "a pickle": rb"\x80[\x02-\x05]",
     "a MATLAB": rb"MATLAB \d",
@@ -59,7 +60,7 @@ _FOREIGN = {
     "a PDF": rb"%PDF-",
     "an XML or HTML": rb"(?i)\s*<(\?xml|!doctype|html)",
 }
-_FORMATS = "The formats that can be read are Parquet, CSV, JSON Lines and LIBSVM."
+_FORMATS = "The formats that can be read are Parquet, CSV, JSON Lines, LIBSVM and .xlsx."
 
 
 class Misquoted(Exception):
@@ -115,7 +116,7 @@ def opened(file: File, reading: Reading) -> Iterator[Any]:
                 members = [name for name in archive.namelist() if not re.search(r"/$|^__MACOSX/", name)]
                 if len(members) != 1:
                     raise UserError(
-                        f"{file.url} is a workbook or an archive of several files. Save each table as CSV."
+                        f"{file.url} is an archive of several files. Unpack it. A workbook's name must end in .xlsx."
                     )
                 stream = archive.open(members[0])
             elif codec == "xz":
@@ -151,7 +152,11 @@ def head(file: File, reading: Reading) -> tuple[bytes, int]:
         ):
             data += more
     if foreign := next((name for name, magic in _FOREIGN.items() if re.match(magic, data)), ""):
-        raise UserError(f"{file.url} is {foreign} file. {_FORMATS} Save the table in one of them.")
+        scheme = foreign.partition(" ")[2].lower()
+        remedy = f"{_FORMATS} Save the table in one of them."
+        if scheme in SCHEMES:
+            remedy = f"Name it as {scheme}:///{file.url}, and give a `query`."
+        raise UserError(f"{file.url} is {foreign} file. {remedy}")
     if 8 * data.count(b"\0") > len(data):
         raise not_text(file, reading)
     mark = len(codecs.BOM_UTF8) if data.startswith(codecs.BOM_UTF8) else 0

@@ -39,7 +39,7 @@ def lost_rows(before: int, rows: int, seen: Sightings | None) -> Iterator[str]:
     """
     if rows < FEWEST_ROWS * before:
         yield f"it has {rows:,} rows, against {before:,}"
-    elif seen and (found := seen.matches.any(axis=0)).any():
+    elif seen and (found := seen.matches.max(axis=0) > 0).any():
         gone = int(found[::-1].argmax())
         share, gained = gone / len(found), rows / before - found.mean()
         if gone >= CUT_ROWS and share >= CUT_SHARE and gained < share / 2:

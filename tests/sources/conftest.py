@@ -1,5 +1,6 @@
 """Small files, written and then read as a stage reads them."""
 
+from collections import Counter
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -8,7 +9,7 @@ import pytest
 
 from nncore import sources
 from nncore.features.columns import ColumnSpec
-from nncore.spec import Reading
+from nncore.spec import Reading, Train
 
 
 class Result(NamedTuple):
@@ -59,3 +60,41 @@ def write(tmp_path):
         return path
 
     return write
+
+
+class Listed(NamedTuple):
+    found: dict
+    values: dict
+    left_out: Counter
+    #: The number in its file of each row, and of each bad row.
+    numbers: list
+    bad: list
+    files: list
+
+
+def _listed(data, reading=None, warn=lambda _: None, raw=False, **settings):
+    """The rows that a section's settings mean, each column as the survey finds it or as it went in."""
+    section, reading = Train(data=str(data), **settings), Reading(**reading or {})
+    with sources.listed(section, reading, warn) as files:
+        files = sources.windowed(files, section.time, section.window, reading)
+        found = sources.survey(files, reading).columns
+        specs = [
+            ColumnSpec(n, "raw" if raw else c.kind, c.width, c.optional, c.spelling) for n, c in found.items()
+        ]
+        batches = [b for file in files for piece in sources.pieces(file, reading) for b in piece.read(specs)]
+    return Listed(
+        found,
+        {
+            spec.name: [value for batch in batches for value in batch.columns[spec].to_pylist()]
+            for spec in specs
+        },
+        sum((batch.left_out for batch in batches), Counter()),
+        [number for batch in batches for number in batch.row_numbers.tolist()],
+        [batch.row_number(cell.row) for batch in batches for cell in batch.bad],
+        files,
+    )
+
+
+@pytest.fixture(scope="session")
+def listed():
+    return _listed
