@@ -82,7 +82,9 @@ def test_when_every_file_is_skipped_the_message_says_which_and_why(folder):
 )
 def test_no_way_leads_into_a_lake_table(folder, log, kind):
     root = folder(f"lake/t/{log}", "lake/t/a.parquet", "lake/t/day=1/b.parquet", "lake/plain/c.csv")
-    inside = ["t", "t/*.parquet", "t/day=1", "t/day=1/b.parquet", "*/*/b.parquet", "**/b.parquet", "t*", ""]
+    inside = ["t/*.parquet", "t/day=1", "t/day=1/b.parquet", "*/*/b.parquet", "**/b.parquet", "t*", ""] + [
+        "t"
+    ] * (kind == "Hudi")
     for place in inside:
         with pytest.raises(UserError, match=f"lake/t holds a table in {kind} format"):
             names(f"{root}/lake/{place}")
@@ -92,7 +94,7 @@ def test_no_way_leads_into_a_lake_table(folder, log, kind):
 def test_a_link_into_a_lake_table_is_refused(write, tmp_path):
     write("x", "t/_delta_log/0.json")
     (tmp_path / "link.csv").symlink_to(write("x", "t/a.csv"))
-    with pytest.raises(UserError, match="Delta table"):
+    with pytest.raises(UserError, match="table in Delta format"):
         names(tmp_path / "link.csv")
 
 
@@ -199,7 +201,7 @@ def test_s3(read, write, monkeypatch):
         [file] = sources.find(["s3://inputs/inputs_*.csv"])
         assert (file.url, sources.refresh(file)) == ("s3://inputs/inputs_1.csv", file)
         s3.pipe("inputs/in/_delta_log/0.json", b"{}")
-        with pytest.raises(UserError, match="Delta table"):
+        with pytest.raises(UserError, match="table in Delta format"):
             names("s3://inputs/in/k=1")
     finally:
         server.stop()

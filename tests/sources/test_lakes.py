@@ -29,8 +29,12 @@ def rows(ids):
     )
 
 
+def by_id(table):
+    return sorted(table.to_pylist(), key=lambda row: row["id"])
+
+
 def same(result, table):
-    return pa.table(result.values).sort_by("id").to_pylist() == pa.table(table).sort_by("id").to_pylist()
+    return by_id(pa.table(result.values)) == by_id(table)
 
 
 @pytest.fixture(params=["local", "s3"])
