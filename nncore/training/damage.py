@@ -78,8 +78,8 @@ def changed(
     """
     assert champion.known_rows
     used, found = Names([spec.name for spec in challenger.specs]).match, seen.matches.any(axis=0).sum()
-    # Without an id, a few new rows may resemble known ones by chance.
-    least = max(CHANGED_ROWS, CHANGED_SHARE * (found if champion.id else 2 * len(seen.intact)))
+    is_sure = bool(champion.id) or not _resemble_by_chance(seen)
+    least = max(CHANGED_ROWS, CHANGED_SHARE * (found if is_sure else 2 * len(seen.intact)))
     label, *cells = seen.differs[~seen.intact].sum(axis=0).tolist()
     counts = {
         s.name: n
@@ -93,19 +93,23 @@ def changed(
         return [f"{names[0]!r} and {names[1]!r} have changed places in {swapped / found:.0%} {knew}"]
     relabelled = label >= least and (misfit or label > ROUTINE_LABELS * found)
     causes = [f"{label / found:.0%} {knew} now have another label"] if relabelled else []
-    return (causes or _relabelled_class(champion, seen)) + [
+    return (_relabelled_class(champion, seen) if is_sure and not causes else causes) + [
         f"{counts[name] / found:.0%} {knew} now have another value in {name!r}"
         for name in names
         if misfit or name in rescaled
     ]
 
 
+def _resemble_by_chance(seen: Sightings) -> bool:
+    """Without an id, what was found may be another row with the same features. Many rows are then found twice."""
+    copies = seen.matches.max(axis=0)
+    return bool((copies > 1).sum() > CHANGED_SHARE * (copies > 0).sum())
+
+
 def _relabelled_class(champion: Model, seen: Sightings) -> list[str]:
     """The first class of which many known rows have another label. Those of a rare class are few among all rows."""
     assert champion.known_rows
     copies, classes = seen.matches.max(axis=0), np.array(champion.known_rows.classes)
-    if not champion.id and (copies > 1).sum() > ROUTINE_LABELS * (copies > 0).sum():
-        return []  # Rows resemble each other by chance, so what was found may be another row.
     for code, name in enumerate(champion.target.names):
         own = (classes == code) & (copies > 0)
         moved = (own & seen.differs[:, 0] & ~seen.intact).sum()
