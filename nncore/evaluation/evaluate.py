@@ -110,11 +110,14 @@ def opened(job: Pipeline, run: Run) -> Iterator[Evaluation]:
     model, record = registry.load(version), registry.record(version)
     if not (label := settings.label or model.target.label):
         raise UserError(f"Version {version} was imported, so it has no label column. Name one with `label`.")
-    model, files = replace(model, target=replace(model.target, label=label)), sources.find(settings.data)
-    with engine_for(job.memory, job.scheduler) as engine:
+    model, run = replace(model, target=replace(model.target, label=label)), Noting(run)
+    with (
+        sources.listed(settings, job.reading, run.warn) as files,
+        engine_for(job.memory, job.scheduler) as engine,
+    ):
         need = memory.for_scoring(model.network.sizes, model.network.flat.itemsize, len(model.specs))
         engine.reserve(need, f"Evaluating version {version}", "use a smaller model")
-        yield Evaluation(job, Noting(run), engine, registry, version, model, record, files, ref != "champion")
+        yield Evaluation(job, run, engine, registry, version, model, record, files, ref != "champion")
 
 
 @task

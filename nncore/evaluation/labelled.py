@@ -1,7 +1,8 @@
 """Labelled rows: a source's batches, less the rows that are bad, unlabelled or weightless."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Self
 
@@ -82,6 +83,8 @@ class Skipped:
     examples: tuple[dict[str, Any], ...] = ()
     #: The error that the first rejected row would have raised.
     refusal: str = ""
+    #: The rows that `where` and `window` left out, which are not among those read.
+    left_out: Counter[str] = field(default_factory=Counter)
 
     def __add__(self, other: Self) -> Self:
         return type(self)(
@@ -90,6 +93,7 @@ class Skipped:
             self.rejected + other.rejected,
             (self.examples + other.examples)[:EXAMPLES],
             self.refusal or other.refusal,
+            self.left_out + other.left_out,
         )
 
     def report(self, allowed: float, run: Run) -> dict[str, Any]:
@@ -99,6 +103,7 @@ class Skipped:
             run.warn(f"{self.unlabelled:,} of {self.read:,} rows have no label and were left out.")
         return {
             "unlabelled": self.unlabelled,
+            "left_out": dict(self.left_out),
             "rejects": {"count": self.rejected, "examples": list(self.examples)},
         }
 
@@ -139,10 +144,13 @@ class Reader:
             good = np.ones(batch.rows, bool)
             good[list(bad)] = False
             kept = good & valid(batch.columns[self.label])
-            url, first = batch.url, batch.first_row + 1
-            examples = tuple(cell._asdict() | {"file": url, "row": first + cell.row} for cell in cells)
+            examples = tuple(
+                c._asdict() | {"file": batch.url, "row": batch.row_number(c.row) + 1} for c in cells
+            )
             refusal = str(sources.refusal(batch, cells[0])) if cells else ""
-            skipped = Skipped(batch.rows, int(good.sum() - kept.sum()), len(bad), examples, refusal)
+            skipped = Skipped(
+                batch.rows, int(good.sum() - kept.sum()), len(bad), examples, refusal, batch.left_out
+            )
             rows = replace(batch, bad=(), weights=weights)
             yield rows.where(kept if weights is None else kept & (weights > 0)), skipped
 
@@ -150,7 +158,11 @@ class Reader:
         """Small batches are joined, as what is done to a batch has a fixed cost."""
         waiting, skipped, rows, size = list[Batch](), Skipped(), 0, 0
         for batch, left_out in (pair for piece in pieces for pair in self._read(piece)):
-            waiting.append(batch)
+            if (
+                waiting and not waiting[0].rows
+            ):  # A batch without rows may have other types, so it joins no other.
+                waiting.clear()
+            waiting += [batch] if batch.rows or not waiting else []
             skipped, rows, size = skipped + left_out, rows + batch.rows, size + batch.nbytes
             if rows >= JOINED_ROWS or size >= JOINED_BYTES:
                 yield Batch.join(waiting), skipped

@@ -13,11 +13,12 @@ from nncore.evaluation.labelled import Source
 from nncore.network.theta import count_parameters
 from nncore.run import Noting, Run
 from nncore.scoring.plan import list_inputs
-from nncore.spec import Pipeline
+from nncore.spec import Input, Pipeline
 from nncore.store.folder import Folder
 from nncore.training.design import design_within_budget
 from nncore.training.ingestion import ingested
 from nncore.training.roles import named_columns, naming_problems
+from nncore.training.train import training_files
 
 
 @contextmanager
@@ -40,25 +41,25 @@ def check(job: Pipeline, run: Run) -> dict[str, Any]:
         plan["budget_bytes"] = budget_bytes(job.memory)
         with engine_for(job.memory, job.scheduler) as engine:
             if job.train.data or not (job.score.data or job.evaluate.data):
-                needed = _training(job, engine, run, plan)
+                with training_files(job, run) as files:
+                    needed = _training(job, files, engine, run, plan)
     if job.score.data:
         with _noting(problems):
             if not job.score.out:
                 raise UserError("Scoring needs `out` under `score`: a place for the scores.")
             list_inputs(job.score.data, Folder.at(job.score.out), True)
         with _noting(problems):
-            problems += _lacking(job.score.data, [*needed, job.train.id, *job.score.keep], job)
+            problems += _lacking(job.score, [*needed, job.train.id, *job.score.keep], job, run)
     if job.evaluate.data:
         with _noting(problems):
-            problems += _lacking(job.evaluate.data, [*needed, label], job)
+            problems += _lacking(job.evaluate, [*needed, label], job, run)
     return plan | {"problems": list(dict.fromkeys(problems))}
 
 
-def _training(job: Pipeline, engine: Engine, run: Run, plan: dict[str, Any]) -> list[str]:
+def _training(
+    job: Pipeline, files: list[sources.File], engine: Engine, run: Run, plan: dict[str, Any]
+) -> list[str]:
     """Fill in the plan as far as the data allows, and return the columns that a model would need."""
-    if not job.train.data:
-        raise UserError("Training needs `data` under `train`: the files of labelled rows.")
-    files = sources.find(job.train.data)
     plan |= {"files": len(files), "bytes": sum(file.size for file in files)}
     source = Source.of_files(files, job.reading, named_columns(job.train), engine)
     if problems := naming_problems(source, job.train):
@@ -85,6 +86,7 @@ def _training(job: Pipeline, engine: Engine, run: Run, plan: dict[str, Any]) -> 
     plan |= {
         "columns": data.roles.report(made.encoder),
         "classes": made.target.names,
+        "left_out": dict(skipped.left_out),
         "members": made.members,
         "group": [spec.name for spec in data.roles.group],
         **data.findings(),
@@ -97,10 +99,9 @@ def _training(job: Pipeline, engine: Engine, run: Run, plan: dict[str, Any]) -> 
     return [spec.name for spec in made.encoder.specs if not spec.optional]
 
 
-def _lacking(data: list[str], names: list[str], job: Pipeline) -> list[str]:
-    if not (files := sources.find(data, allow_empty=True)):
-        return []
-    found = sources.survey(files, job.reading, names).columns
+def _lacking(section: Input, names: list[str], job: Pipeline, run: Run) -> list[str]:
+    with sources.listed(section, job.reading, run.warn, allow_empty=True) as files:
+        found = sources.survey(files, job.reading, names).columns
     match = sources.Names(list(found)).match
     return [
         f"{files[0].url} has no column {name!r}. {nearest(name, found)}"

@@ -1,5 +1,6 @@
 """The promotion gate. A challenger must have sound data, beat guessing, meet the floors, and be shown no worse."""
 
+import json
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -7,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from nncore.errors import UserError
+from nncore.errors import UserError, without_credentials
 from nncore.evaluation import drift
 from nncore.evaluation.labelled import Bundle, Reader
 from nncore.features.columns import ColumnSpec
@@ -28,6 +29,8 @@ from nncore.training.standing import FEWEST_ROWS, LEAST_LOSS, MARGIN, Outcome, S
 AHEAD, LEAST_SKILL = 4.0, 0.002
 WAITS = "It waits for `thetapipe models promote`."
 NEEDS_ID = "Known rows have changed, so the champion may have learnt the rows that judged it. Set `id` to prevent that."
+#: The settings that say what is learnt, and those that choose the rows.
+TASK, ROWS = ("label", "weight"), ("query", "where", "window")
 #: The settings that say how a network is trained, and not on what.
 METHOD = (
     "hidden", "lam", "members", "optimizer", "steps", "learning_rate", "activation", "output", "precision", "scaling",
@@ -115,12 +118,14 @@ def _below_floors(metrics: dict[str, Any], floors: Gate) -> Iterator[str]:
             yield f"Its {name} of {value:.4f} misses `{key}`, {getattr(floors, key):g}."
 
 
-def _has_same_task(this: Fitting, champion: Champion) -> bool:
-    """With another `label` or `weight`, the user has asked for other classes and other rows."""
+def _has_same_settings(this: Fitting, champion: Champion, *names: str) -> bool:
+    """A change that the user has asked for is no damage."""
     before = champion.record.get("settings", {})
     return all(
-        before.get(name, now) == now
-        for name, now in this.settings.model_dump(include={"label", "weight"}).items()
+        before.get(name, "" if name in ROWS else now) == now
+        for name, now in json.loads(
+            without_credentials(this.settings.model_dump_json(include={*names}))
+        ).items()
     )
 
 
@@ -130,7 +135,7 @@ def _lost(this: Fitting, fitted: Fitted, champion: Champion, seen: Sightings | N
         damage.lost_columns(champion.model, fitted.model, fitted.record["columns"]),
         fitted.record["rows"],
     )
-    if not _has_same_task(this, champion):
+    if not _has_same_settings(this, champion, *TASK, *ROWS):
         return [*columns]
     lost = damage.lost_rows(champion.record.get("rows", 0), rows, seen)
     return [*lost, *damage.lost_classes(champion.model, fitted.model, rows), *columns]
@@ -148,16 +153,16 @@ def _changed(
     this: Fitting, fitted: Fitted, champion: Champion, sums: Comparison, hidden: Collection[str]
 ) -> list[str]:
     """Where the rows that the champion knew now say something else."""
-    if not _has_same_task(this, champion):
+    if not _has_same_settings(this, champion, *TASK):
         return []
     challenger, model, changed = fitted.model, champion.model, []
     misfit = not hidden and _no_longer_fits(champion, challenger, sums)
     rescaled = damage.rescaled(challenger, _drift(model, sums), this.settings.time)
     if seen := sums.sightings:
-        changed = [
-            *damage.changed(model, challenger, seen, rescaled, misfit),
-            *damage.thinned(model, challenger, seen),
-        ]
+        changed = damage.changed(model, challenger, seen, rescaled, misfit)
+        changed += (
+            damage.thinned(model, challenger, seen) if _has_same_settings(this, champion, *ROWS) else []
+        )
     if misfit and not changed:  # No known rows show it, as in format 1, which kept none.
         return [*rescaled.values()]
     return changed
@@ -168,7 +173,7 @@ def _is_repaired(this: Fitting, fitted: Fitted, champion: Champion, hidden: Coll
 
     Mild damage can pass the gate. It must not become a standard by which sound data is then refused.
     """
-    if not ((earlier := champion.predecessor()) and _has_same_task(this, earlier)):
+    if not ((earlier := champion.predecessor()) and _has_same_settings(this, earlier, *TASK)):
         return False
     sums = _compared(this, fitted, earlier.model, hidden)
     seen = sums.sightings

@@ -132,8 +132,9 @@ def _profiled(source: Source, roles: Roles, settings: Train, engine: Engine, run
             seen.skipped.refusal
             or f"None has a label in {roles.label.name!r}" + " and a weight above zero" * bool(roles.weight)
         )
+        nothing = "No row meets `where`" if seen.skipped.left_out else "It is empty"
         raise UserError(
-            f"{source.name} has no rows to learn from. {cause if seen.skipped.read else 'It is empty'}."
+            f"{source.name} has no rows to learn from. {cause if seen.skipped.read else nothing}."
         )
     return Ingested(roles, reader, seen, [piece for piece in held if piece[1]])
 

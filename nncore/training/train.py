@@ -45,14 +45,27 @@ class Training(Fitting):
 
 
 @contextmanager
+def training_files(job: Pipeline, run: Run) -> Iterator[list[sources.File]]:
+    settings = job.train
+    if not settings.data:
+        raise UserError("Training needs `data` under `train`: the files of labelled rows.")
+    with sources.listed(settings, job.reading, run.warn) as files:
+        yield sources.windowed(files, settings.time, settings.window, job.reading)
+
+
+def _fingerprint(file: sources.File) -> str:
+    """Of the rows that are read, which a condition may make fewer than the file's."""
+    whole = sources.fingerprint(file)
+    return digest(whole, [condition.sql for condition in file.conditions]) if file.conditions else whole
+
+
+@contextmanager
 def opened(job: Pipeline, run: Run) -> Iterator[Training]:
     """Find the files and the champion, and hold an engine while the steps run."""
     settings, (registry, _) = job.train, Registry.parse(job.model)
-    if not settings.data:
-        raise UserError("Training needs `data` under `train`: the files of labelled rows.")
-    files = sources.find(settings.data)
-    with engine_for(job.memory, job.scheduler) as engine:
-        prints, version = engine.map(sources.fingerprint, files), registry.champion()
+    run = Noting(run)
+    with training_files(job, run) as files, engine_for(job.memory, job.scheduler) as engine:
+        prints, version = engine.map(_fingerprint, files), registry.champion()
         recipe = settings.model_dump(exclude={"data"}), job.reading.model_dump(), job.gate.model_dump()
         champion = _champion(registry, version) if version else None
         origin = registry.resolve(settings.warm_start) if settings.warm_start and version else None
@@ -61,6 +74,7 @@ def opened(job: Pipeline, run: Run) -> Iterator[Training]:
             "signature": digest(recipe, sorted(prints)),
             "run": run.id,
             "parent": origin,
+            "snapshots": sources.snapshots(files),
             "inputs": [
                 {"url": f.url, "size": f.size, "fingerprint": p} for f, p in zip(files, prints, strict=True)
             ],
@@ -70,7 +84,7 @@ def opened(job: Pipeline, run: Run) -> Iterator[Training]:
             Source.of_files(files, job.reading, named_columns(settings), engine),
             settings,
             engine,
-            run=Noting(run),
+            run=run,
             parent=registry.load(origin) if origin else None,
             earlier=champion.model.split if champion else None,
             positive=champion.default_positive if champion else "",

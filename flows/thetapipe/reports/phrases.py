@@ -46,6 +46,17 @@ def listed(metrics: Mapping[str, Any]) -> str:
     return ", ".join(f"{name} {value}" for name, value in measures(metrics).items())
 
 
+def left_out(result: Result) -> list[str]:
+    """What `where` and `window` left out. Files of text that their folders rule out are not opened to count them."""
+    counts = result.get("left_out") or {}
+    lines = [
+        f"`{key}` left out {count(counts[key], 'row')}." for key in ("where", "window") if counts.get(key)
+    ]
+    return lines + [
+        f"Left out by their folders' names: {count(n, 'file')}." for n in [counts.get("files")] if n
+    ]
+
+
 def threshold(result: Result) -> list[str]:
     if "threshold" not in result:
         return []

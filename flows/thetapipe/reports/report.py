@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from thetapipe.reports import evaluation, scoring, training
 from thetapipe.reports.markdown import escape, section
-from thetapipe.reports.phrases import Result, count
+from thetapipe.reports.phrases import Result, count, left_out
 
 
 def _moved(move: Result) -> list[str]:
@@ -30,6 +30,7 @@ def sentences(flow: str, result: Result) -> list[str]:
     if "skipped" in result:
         return [result["skipped"]]
     lines = _FLOWS[flow][1](result)
+    lines += left_out(result)
     if rejects := (result.get("rejects") or {}).get("count"):
         folder = result["rejects"].get("folder")
         lines.append(f"Set aside as bad: {count(rejects, 'row')}" + (f", in {folder}." if folder else "."))

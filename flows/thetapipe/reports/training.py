@@ -8,7 +8,7 @@ from rich.filesize import decimal as _size
 from nncore.errors import listing
 from thetapipe.reports import tables
 from thetapipe.reports.markdown import escape, section, table
-from thetapipe.reports.phrases import Result, count, listed, shape, threshold
+from thetapipe.reports.phrases import Result, count, left_out, listed, shape, threshold
 from thetapipe.reports.sections import classes, curves, metrics_table, rejects
 
 _COSTS = {"cost": "training cost J(Θ)", "validation": "validation log loss"}
@@ -78,6 +78,7 @@ def _present(record: Result) -> list[str]:
 def plan_sentences(plan: Result) -> list[str]:
     """What `check` found, as far as it got."""
     lines = [f"{count(plan['rows'], 'row')} in {count(plan['files'], 'file')}, {_size(plan['bytes'])}."]
+    lines += left_out(plan)
     if plan["layers"]:
         lines += [
             f"Classes: {listing(plan['classes'])}.",
