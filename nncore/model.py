@@ -1,4 +1,4 @@
-"""A network with its encoder and classes: what a version holds."""
+"""A network with its encoder and target: what a version holds."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
@@ -9,6 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from nncore.errors import UserError
+from nncore.features.amount import Amount
+from nncore.features.buffers import from_numpy
 from nncore.features.columns import Columns, ColumnSpec
 from nncore.features.drift_counts import DriftCounts
 from nncore.features.encoder import Encoder
@@ -21,6 +23,7 @@ from nncore.features.trained_rows import TrainedRows
 from nncore.network.block import Block
 from nncore.network.decision import Decision
 from nncore.network.ensemble import Ensemble
+from nncore.network.estimate import Estimate
 from nncore.network.propagation import logits, output_rows
 from nncore.network.theta import Array, Network
 
@@ -32,6 +35,20 @@ class Scored(NamedTuple):
     #: h_Θ(x), rows × output units, if it was asked for.
     raw: Array | None
     drift_counts: DriftCounts
+    #: For an amount, the ends of its prediction interval.
+    interval: tuple[pa.Array, pa.Array] | None = None
+
+    def columns(self, classes: Sequence[str]) -> dict[str, pa.Array]:
+        """As the scores name them."""
+        columns = {"prediction": self.prediction}
+        columns |= zip(("prediction_low", "prediction_high"), self.interval or (), strict=False)
+        columns |= {
+            f"probability_{name}": from_numpy(self.probabilities[:, k]) for k, name in enumerate(classes)
+        }
+        if self.raw is not None:  # Two classes have one output unit: that of the second.
+            names = [f"h_{name}" for name in classes[-self.raw.shape[1] :]] or ["h"]
+            columns |= {name: from_numpy(self.raw[:, k]) for k, name in enumerate(names)}
+        return columns
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,7 +88,7 @@ class Model:
 
     def thresholds(self) -> dict[str, Any]:
         """For two classes, the positive one, and the probability of it from which it is predicted."""
-        if self.target.units > 1 or self.target.multilabel:
+        if not self.target.is_binary:
             return {}
         positive, [second] = self.target.positive, self.decision.thresholds
         return {
@@ -85,6 +102,8 @@ class Model:
 
     def score(self, columns: Columns, *, raw: bool = False) -> Scored:
         block, drift_counts = self.encoder.encode(columns)
+        if isinstance(self.decision, Estimate):
+            return self._estimated(self.decision, block, drift_counts, raw=raw)
         network, decision, step = self._quickest, self.decision, output_rows(self.network)
         count, dtype = len(block), network.flat.dtype
         probabilities = np.empty((count, len(self.target.names)), dtype, order="F")
@@ -100,16 +119,35 @@ class Model:
             else:
                 probabilities[part] = some
             if h is not None:
-                h[part] = np.exp(network.loss.log_hypothesis(z))
+                h[part] = network.loss.hypothesis(z)
         chosen = np.concatenate(choices)
         drift_counts = replace(drift_counts, predictions=decision.spread(probabilities, chosen))
         return Scored(self.target.values(chosen), probabilities, h, drift_counts)
+
+    def _estimated(self, estimate: Estimate, block: Block, drift_counts: DriftCounts, *, raw: bool) -> Scored:
+        z, linear = np.hsplit(logits(self._quickest, block, self._error_network), 2)
+        means, drift_counts = (
+            estimate.means(z),
+            replace(drift_counts, predictions=estimate.histogram(self.network, z)),
+        )
+        low, high = map(self.target.values, estimate.interval(means, linear[:, 0]))
+        return Scored(
+            self.target.values(means), z[:, :0], z.copy() if raw else None, drift_counts, (low, high)
+        )
+
+    @cached_property
+    def _error_network(self) -> Network:
+        """The linear function of the inputs in an Estimate's interval."""
+        assert isinstance(self.decision, Estimate)
+        network = Network.zeros([self.network.sizes[0], 1], self.network.flat.dtype)
+        network.flat[: len(self.decision.error_theta)] = self.decision.error_theta
+        return network
 
     def __str__(self) -> str:
         network, names = self.network, self.target.names
         lines = [
             f"Layers   {'-'.join(map(str, network.sizes))}, {network.activation} units, {len(network.flat):,} parameters",
-            f"Label    {self.target.label or '(not named)'}: {_few(names)}",
+            f"Label    {self.target.label or '(not named)'}: {_few(names) or 'an amount'}",
             f"Columns  {_few([f'{spec.name} ({spec.kind})' for spec in self.specs])}",
             f"λ        {self.lam:g}",
         ]
@@ -141,11 +179,12 @@ class Model:
         """Format 1 has no ensemble, entity, known rows, variations or trained rows."""
         reference, known_rows = description["reference"], description.get("known_rows")
         trained_rows = description.get("trained_rows")
+        target, decision = (Amount, Estimate) if description["output"] == "linear" else (Target, Decision)
         return cls(
             Network.of(thetas, description["activation"], description["output"]),
             Encoder.restore(description["encoder"]),
-            Target(**description["target"]),
-            Decision(**description["decision"]),
+            target(**description["target"]),
+            decision(**description["decision"]),
             description["id"],
             description["lambda"],
             Split.restore(description["split"]),

@@ -141,6 +141,9 @@ class Train(Input):
     """What to learn, and how."""
 
     label: str = Field("", description="The column to predict. LIBSVM files need none.")
+    task: Literal["auto", "classification", "regression"] = Field(
+        "auto", description="Whether the label is a class or an amount. By default it is told from the label."
+    )
     id: str = Field("", description="The column that identifies a row. It is never a feature.")
     ignore: Names = Field([], description="Columns that are not features.")
     text: Names = Field([], description="Columns of free text.")
@@ -218,6 +221,8 @@ class Gate(Settings):
     max_log_loss: float = Field(
         0, ge=0, description="The highest log loss that may be promoted. 0 is no limit."
     )
+    max_rmse: float = Field(0, ge=0, description="The highest RMSE that may be promoted. 0 is no limit.")
+    min_r2: float = Field(0, ge=0, le=1, description="The lowest R² that may be promoted. 0 is no limit.")
 
 
 class Score(Input):

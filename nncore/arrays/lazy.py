@@ -21,7 +21,7 @@ from nncore.network import cost as formulas
 from nncore.network import targets
 from nncore.network.block import Block
 from nncore.network.propagation import logits
-from nncore.network.theta import Array, Network
+from nncore.network.theta import Array, Network, Output
 
 R = TypeVar("R")
 Thetas = Network | Sequence[Array]
@@ -61,7 +61,10 @@ def forward(thetas: Thetas, x: Any) -> da.Array:
 
 
 def cost(thetas: Thetas, x: Any, y: Any, lam: float = 0.0, weights: Any = None) -> da.Array:
-    """J(Θ). y holds the class codes 0 ... K − 1, or is the matrix that `one_hot` gives."""
+    """J(Θ). y holds the class codes 0 ... K − 1, or is the matrix that `one_hot` gives.
+
+    For a Network with a linear output, y holds the amounts.
+    """
     network, graph = _network(thetas, x), Graph()
     sums = _totals(graph, network, x, y, weights, gradient=False)
     return from_tasks(graph, [graph.call("cost", _cost, network, sums, lam)], (), np.float64)
@@ -97,7 +100,7 @@ def _each_block(
     graph: Graph, name: str, function: Callable[[Block], Any], chunks: list[tuple[Any, ...]], network: Network
 ) -> list[TaskRef]:
     """A task for each chunk, which checks its rows against the network and gives them to the function."""
-    shared = graph.shared(partial(_on_block, function, network.flat.dtype, network.sizes[-1]))
+    shared = graph.shared(partial(_on_block, function, network.flat.dtype, network.sizes[-1], network.output))
     return [graph.call(name, shared, *chunk) for chunk in chunks]
 
 
@@ -116,7 +119,13 @@ def _totals(graph: Graph, network: Network, x: Any, y: Any, weights: Any, *, gra
 
 
 def _on_block(
-    function: Callable[[Block], R], dtype: Any, units: int, x: Any, y: Any = None, weights: Any = None
+    function: Callable[[Block], R],
+    dtype: Any,
+    units: int,
+    output: Output,
+    x: Any,
+    y: Any = None,
+    weights: Any = None,
 ) -> R:
     if scipy.sparse.issparse(x):
         x = x.tocsr()
@@ -131,6 +140,8 @@ def _on_block(
             f"A chunk of x has {len(block)} rows, but that of y or of the weights does not. "
             "Call compute_chunk_sizes() on each array whose chunk sizes are unknown."
         )
+    if y.ndim == units == 1 and output == "linear":
+        return function(block.labelled(y, weights))
     whole = y.dtype.kind in "biu" or (y.dtype.kind == "f" and (y % 1 == 0).all())
     if y.ndim == 1 and whole and 0 <= y.min(initial=0) <= y.max(initial=0) < max(units, 2):
         return function(block.labelled(y if y.dtype.kind == "i" else y.astype(np.intp), weights))
@@ -150,7 +161,7 @@ def _codes(classes: Array, labels: Array) -> Array:
 
 
 def _hypothesis(network: Network, block: Block) -> Array:
-    return np.asarray(np.exp(network.loss.log_hypothesis(logits(network, block))))
+    return network.loss.hypothesis(logits(network, block))
 
 
 def _cost(network: Network, sums: formulas.Totals, lam: float) -> Array:

@@ -16,7 +16,7 @@ from nncore.arrays.connect import engine_for
 from nncore.arrays.engine import Engine
 from nncore.errors import UserError
 from nncore.evaluation.labelled import Bundle, Reader, Skipped, bundled, encoded, pieces_of
-from nncore.evaluation.metrics import Outcomes
+from nncore.evaluation.metrics import Tally, tally
 from nncore.evaluation.overlap import Overlap, trained_rows, training_files
 from nncore.features.columns import ColumnSpec
 from nncore.features.trained_rows import Hashes, feature_hashes
@@ -25,14 +25,14 @@ from nncore.run import Noting, Run, task
 from nncore.spec import Pipeline
 from nncore.store.registry import Registry
 
-TRACKED = ("rows", "cost", "accuracy", "log_loss", "auc")
+TRACKED = ("rows", "cost", "accuracy", "log_loss", "auc", "rmse", "mae", "r2")
 
 
 @dataclass(frozen=True, eq=False)
 class Evaluated:
     skipped: Skipped = field(default_factory=Skipped)
     #: Of the rows of the "training" files, those that "resemble" training rows, and the "new" ones.
-    outcomes: dict[str, Outcomes] = field(default_factory=dict)
+    outcomes: dict[str, Any] = field(default_factory=dict)
     overlap: Overlap = field(default_factory=Overlap)
 
     def __add__(self, other: Self) -> Self:
@@ -43,7 +43,7 @@ class Evaluated:
             self.skipped + other.skipped, self.outcomes | other.outcomes | both, self.overlap + other.overlap
         )
 
-    def of(self, *kinds: str) -> Outcomes | None:
+    def of(self, *kinds: str) -> Tally | None:
         found = [self.outcomes[kind] for kind in kinds if kind in self.outcomes]
         return reduce(add, found) if found else None
 
@@ -154,15 +154,15 @@ def evaluate_cost(this: Evaluation, pieces: list[Bundle]) -> dict[str, Any]:
         )
     copied = found.overlap.among_others(trained.chance)
     new = found.of("new") if copied else found.of("resemble", "new")
-    metrics = new and new.metrics(model.network, lam, model.target.names)
-    later = metrics and {key: metrics[key] for key in TRACKED}
+    metrics = new and new.metrics(model.network, lam, model.target)
+    later = metrics and {key: metrics[key] for key in TRACKED if key in metrics}
     if later and run.id:  # A flow run keeps its figures. The command alone leaves the registry as it is.
         note(this, later)
     trained_on = found.overlap.in_training_files + copied
     return {
         "version": this.version,
         "lambda": lam,
-        **outcomes.metrics(model.network, lam, model.target.names),
+        **outcomes.metrics(model.network, lam, model.target),
         "trained_on": trained_on,
         "not_trained_on": later if trained_on else None,
         **model.thresholds(),
@@ -200,8 +200,6 @@ def _pieces(
                     if found
                     else {"new": block}
                 )
-            outcomes = {
-                kind: Outcomes.of(model.network, model.decision, rows) for kind, rows in kinds.items()
-            }
+            outcomes = {kind: tally(model.network, model.decision, rows) for kind, rows in kinds.items()}
             total += Evaluated(outcomes=outcomes, overlap=overlap)
     return total

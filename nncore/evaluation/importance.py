@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from nncore.evaluation.evaluate import Evaluation
 from nncore.evaluation.labelled import Bundle, Reader, encoded
-from nncore.evaluation.metrics import mean_log_loss
+from nncore.evaluation.metrics import mean_loss
 from nncore.features.buffers import from_numpy
 from nncore.model import Model
 from nncore.run import task
@@ -23,7 +23,7 @@ CELLS, LEAST_ROWS, MOST_ROWS = 4e6, 2000, 20_000
 
 @task
 def importance(this: Evaluation, pieces: list[Bundle], result: dict[str, Any]) -> dict[str, Any]:
-    """Adds by how much the log loss rises when each source column is shuffled among the rows."""
+    """Adds by how much the log loss or the RMSE rises when each source column is shuffled among the rows."""
     most = int(np.clip(CELLS / len(this.model.specs), LEAST_ROWS, MOST_ROWS))
     return result | {"importance": sampled(this, pieces, most / result["rows"], partial(_rises, this.model))}
 
@@ -45,7 +45,7 @@ def _joined(function: Callable[[Batch], R], batches: list[Batch]) -> R:
 def _rises(model: Model, batch: Batch) -> list[dict[str, Any]]:
     def loss(changed: dict[Any, pa.Array]) -> float:
         block, _ = encoded(model.encoder, model.target, replace(batch, columns=batch.columns | changed))
-        return mean_log_loss(model.network, model.decision, block)
+        return model.target.figure(mean_loss(model.network, model.decision, block))
 
     base, rng = loss({}), np.random.default_rng(0)
     rises = {

@@ -85,6 +85,7 @@ class Skipped:
     refusal: str = ""
     #: The rows that `where` and `window` left out, which are not among those read.
     left_out: Counter[str] = field(default_factory=Counter)
+    outlying: int = 0
 
     def __add__(self, other: Self) -> Self:
         return type(self)(
@@ -94,6 +95,7 @@ class Skipped:
             (self.examples + other.examples)[:EXAMPLES],
             self.refusal or other.refusal,
             self.left_out + other.left_out,
+            self.outlying + other.outlying,
         )
 
     def report(self, allowed: float, run: Run) -> dict[str, Any]:
@@ -101,6 +103,11 @@ class Skipped:
         refuse_rejects(self.rejected, self.read, allowed, self.refusal, run)
         if self.unlabelled:
             run.warn(f"{self.unlabelled:,} of {self.read:,} rows have no label and were left out.")
+        if self.outlying:
+            run.warn(
+                f"{self.outlying:,} of {self.read:,} labels lie so far from all others that they were taken for errors. "
+                "Their rows were left out of the training and its figures."
+            )
         return {
             "unlabelled": self.unlabelled,
             "left_out": dict(self.left_out),
@@ -129,6 +136,8 @@ class Reader:
     lenient: bool = False
     #: Columns in which a bad cell is only missing, as they are no features of the model being trained.
     extra: tuple[ColumnSpec, ...] = ()
+    #: A row whose amount lies outside this range is left out, as an error.
+    plausible: tuple[float, float] | None = None
 
     def _read(self, piece: sources.Piece) -> Iterator[tuple[Batch, Skipped]]:
         specs = [*self.specs, self.label, *([self.weight] if self.weight else [])]
@@ -143,14 +152,22 @@ class Reader:
                 raise sources.refusal(batch, cells[0])
             good = np.ones(batch.rows, bool)
             good[list(bad)] = False
-            kept = good & valid(batch.columns[self.label])
+            labelled, outlying = self._labels(batch.columns[self.label])
+            kept = good & labelled
             examples = tuple(
                 c._asdict() | {"file": batch.url, "row": batch.row_number(c.row) + 1} for c in cells
             )
             refusal = str(sources.refusal(batch, cells[0])) if cells else ""
             skipped = Skipped(
-                batch.rows, int(good.sum() - kept.sum()), len(bad), examples, refusal, batch.left_out
+                batch.rows,
+                int(good.sum() - kept.sum()),
+                len(bad),
+                examples,
+                refusal,
+                batch.left_out,
+                int((kept & outlying).sum()),
             )
+            kept &= ~outlying
             rows = replace(batch, bad=(), weights=weights)
             yield rows.where(kept if weights is None else kept & (weights > 0)), skipped
 
@@ -169,6 +186,13 @@ class Reader:
                 waiting, skipped, rows, size = [], Skipped(), 0, 0
         if waiting:
             yield Batch.join(waiting), skipped
+
+    def _labels(self, column: pa.Array) -> tuple[Array, Array]:
+        """Which rows have a label, and which have one that is not plausible."""
+        if self.label.kind != "number":
+            return valid(column), np.zeros(len(column), bool)
+        amounts, (low, high) = to_numpy(column, np.nan), self.plausible or (-np.inf, np.inf)
+        return amounts == amounts, (amounts < low) | (amounts > high)
 
     def _bad_weights(self, weights: Array | None) -> list[sources.BadCell]:
         if weights is None or self.weight is None:

@@ -6,10 +6,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from nncore.kernels import units
+from nncore.evaluation.residuals import Errors
+from nncore.features.target import Target
 from nncore.network.block import Block
 from nncore.network.cost import Totals, cost, weighted_loss
 from nncore.network.decision import Decision
+from nncore.network.estimate import Estimate
 from nncore.network.propagation import summed
 from nncore.network.targets import one_hot
 from nncore.network.theta import Array, Network
@@ -19,32 +21,22 @@ REACH = 100.0
 CONFUSED_CLASSES = 200
 
 
-def row_losses(decision: Decision, scores: Array, labels: Array) -> Array:
-    """−log of the reported probability of each row's label; for multilabel, the mean over the labels."""
-    if not decision.independent(scores.shape[1]):
-        return np.asarray(-scores[np.arange(len(scores)), labels])
-    y = one_hot(labels, scores.shape[1], scores.dtype)
-    return np.asarray(units.logistic_loss(scores.copy(), y)[0].mean(axis=1))
-
-
 def weighted_sum(values: Array, block: Block) -> float:
     return float((values if block.weights is None else values * block.weights).sum(dtype=np.float64))
 
 
-def log_losses(network: Network, decisions: list[Decision], block: Block) -> Array:
-    """The summed log loss of a block under each decision."""
+def summed_losses(network: Network, decisions: list[Decision], block: Block) -> Array:
+    """The summed loss of a block under each decision."""
 
     def each(rows: Block, z: Array) -> Array:
         assert rows.labels is not None
-        return np.array(
-            [weighted_sum(row_losses(d, d.scores(network, z), rows.labels), rows) for d in decisions]
-        )
+        return np.array([weighted_sum(d.row_losses(network, z, rows.labels), rows) for d in decisions])
 
     return summed(network, block, each)
 
 
-def mean_log_loss(network: Network, decision: Decision, block: Block) -> float:
-    return float(log_losses(network, [decision], block)[0]) / block.m
+def mean_loss(network: Network, decision: Decision, block: Block) -> float:
+    return float(summed_losses(network, [decision], block)[0]) / block.m
 
 
 def bin_edges(bins: int) -> Array:
@@ -88,10 +80,6 @@ class Outcomes:
     ranks: Array
 
     @classmethod
-    def of(cls, network: Network, decision: Decision, block: Block) -> Self:
-        return summed(network, block, partial(cls.of_logits, network, decision))
-
-    @classmethod
     def of_logits(cls, network: Network, decision: Decision, block: Block, z: Array) -> Self:
         assert block.labels is not None
         labels = block.labels
@@ -116,7 +104,7 @@ class Outcomes:
         )
         if ranks.size > 2**20:  # Several of these histograms wait to be summed at any time.
             ranks = ranks.astype(np.float32)
-        log_loss = weighted_sum(row_losses(decision, scores, labels), block)
+        log_loss = weighted_sum(decision.row_losses(network, z, labels), block)
         return cls(
             len(block),
             block.m,
@@ -134,20 +122,43 @@ class Outcomes:
     def auc(self) -> float | None:
         return area_under_curve(self.ranks)
 
-    def metrics(self, network: Network, lam: float, classes: list[str]) -> dict[str, Any]:
+    @property
+    def mean_loss(self) -> float:
+        return self.log_loss / self.m
+
+    def guess_loss(self, target: Target) -> float:
+        return target.guess_log_loss(self.by_class[0] / self.m)
+
+    def metrics(self, network: Network, lam: float, target: Target, gain: float = 0.0) -> dict[str, Any]:
+        """`gain` is what averaging saves of the loss, where the rows were predicted by single members."""
         true, chosen, both = self.by_class
         return {
             "rows": self.rows,
             "cost": cost(network, Totals(self.m, self.loss, np.zeros(0)), lam),
             "accuracy": self.correct / self.m,
-            "log_loss": self.log_loss / self.m,
+            "log_loss": self.mean_loss - gain,
+            "guess_log_loss": self.guess_loss(target) if target.prior else None,
             "auc": self.auc(),
-            "classes": classes,
+            "classes": target.names,
             "precision": (both / np.where(chosen > 0, chosen, 1)).tolist(),
             "recall": (both / np.where(true > 0, true, 1)).tolist(),
             "support": _counts(true),
             "confusion": _counts(self.confusion) or None,
         }
+
+
+Tally = Outcomes | Errors
+
+
+def tally_of_logits(network: Network, decision: Decision, block: Block, z: Array) -> Any:
+    """The Tally of some rows, in the form that suits the task. Those of one task add."""
+    if isinstance(decision, Estimate):
+        return Errors.of_logits(network, decision, block, z)
+    return Outcomes.of_logits(network, decision, block, z)
+
+
+def tally(network: Network, decision: Decision, block: Block) -> Any:
+    return summed(network, block, partial(tally_of_logits, network, decision))
 
 
 def _counts(weights: Array) -> Any:

@@ -69,7 +69,7 @@ class KnownRows:
     #: Each set of columns by which a row can be recognised, and the rows' hashes over it.
     keys: Sequence[Sequence[ColumnSpec]]
     hashes: Sequence[Sequence[int]]
-    #: Each row's class code. All are 0 in a multilabel problem.
+    #: Each row's class code, or a digest of its amount. All are 0 in a multilabel problem.
     classes: Sequence[int]
     specs: Sequence[ColumnSpec]
     #: For each column, the rows' digests in hexadecimal.

@@ -1,10 +1,10 @@
-"""The label column: its classes, and its values as class codes."""
+"""The label column of a classification: its classes, and its values as class codes."""
 
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 import pyarrow as pa
@@ -16,7 +16,7 @@ from nncore.features.columns import ColumnSpec
 from nncore.features.values import NO_AND_YES, answers, canonical, folded
 from nncore.features.vocabulary import Frequencies, looked_up, positions
 from nncore.network.targets import output_units
-from nncore.network.theta import Array
+from nncore.network.theta import Array, Output
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +33,16 @@ class Target:
     spelling: str = ""
     #: Of two classes, the one that a threshold is for. In format 1 it was always the second.
     positive: int = 1
+
+    task: ClassVar[str] = "classification"
+    #: The figure by which models are compared: its key in metrics, and its name and that of a guess in a sentence.
+    key: ClassVar[str] = "log_loss"
+    title: ClassVar[str] = "log loss"
+    guessing: ClassVar[str] = "guessing the class prior"
+    #: A mean loss below this counts as this much, where a share of it is taken as a margin.
+    least_loss: ClassVar[float] = 0.05
+    #: The mean loss grows as this power of the figure.
+    loss_power: ClassVar[int] = 1
 
     @classmethod
     def fitted(cls, spec: ColumnSpec, own_type: pa.DataType, frequencies: Frequencies, m: float) -> Self:
@@ -65,9 +75,33 @@ class Target:
     def units(self) -> int:
         return len(self.names) if self.multilabel else output_units(len(self.names))
 
+    @property
+    def is_binary(self) -> bool:
+        return len(self.names) == 2 and not self.multilabel
+
+    @property
+    def first_bias(self) -> Array:
+        """The bias of each output unit in a network that only guesses."""
+        prior = np.clip(self.prior[-self.units :], 1e-4, 1 - 1e-4)
+        return np.asarray(np.log(prior / (1 - prior)))
+
+    def output(self, wanted: Output) -> Output:
+        """The kind of output unit. Only K ≥ 3 classes leave a choice."""
+        return wanted if self.units > 1 and not self.multilabel else "sigmoid"
+
+    def figure(self, loss: float) -> float:
+        """The reported figure of a mean loss. `loss` is its inverse."""
+        return loss
+
+    def loss(self, figure: float) -> float:
+        return figure
+
+    def shown(self, figure: float) -> str:
+        return f"{figure:.4f}"
+
     def with_positive(self, name: str) -> Self:
         """By default the positive class is the one that means yes, or else the rarer."""
-        if self.units > 1 or self.multilabel:
+        if not self.is_binary:
             return self
         if name and (place := int(positions(strings([name]), strings(self.names))[0])) < 0:
             raise UserError(f"`positive` names {name!r}, which is not a class. {nearest(name, self.names)}")
@@ -109,6 +143,12 @@ class Target:
         y[np.repeat(np.arange(len(column)), np.diff(start)), codes] = 1
         return np.ascontiguousarray(y[:, :-1])
 
+    def digests(self, column: pa.Array) -> Array:
+        """A small number for each row, which shows whether its label has changed: its class code, or else −1."""
+        if self.multilabel:
+            return np.zeros(len(column), np.int64)
+        return looked_up(column, positions(column.dictionary, strings(self.names)), -1)
+
     def values(self, chosen: Array) -> pa.Array:
         """Class codes, or for multilabel a matrix of yes and no, as the label would hold them."""
         if not self.multilabel:
@@ -129,11 +169,15 @@ def default_positive(names: Sequence[str], shares: Sequence[float]) -> int:
     return int(shares[1] <= shares[0])
 
 
+class TooManyClasses(UserError):
+    """A label has more values than can be classes."""
+
+
 def refuse_many_classes(label: str, count: int) -> None:
     if count > MAX_CLASSES:
-        raise UserError(
+        raise TooManyClasses(
             f"The label {label!r} has more than {MAX_CLASSES:,} distinct values, the limit on classes. "
-            "Is it an identifier or an amount? Name a column of classes."
+            "Name a column of classes or of numbers, and leave `task` out for an amount."
         )
 
 

@@ -100,7 +100,7 @@ class Predictor:
 
     def _layers(self, columns: Columns) -> Array:
         a, z = forward(self.model.network, self.model.encoder.encode(columns)[0].expanded())
-        return np.hstack([*a[1:], np.exp(self.model.network.loss.log_hypothesis(z))])
+        return np.hstack([*a[1:], self.model.network.loss.hypothesis(z)])
 
     def __repr__(self) -> str:
         """Control characters in names are escaped, so that a terminal does not obey them."""

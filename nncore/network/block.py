@@ -18,7 +18,7 @@ class Block:
     #: rows × dense features, in either memory order.
     dense: Array
     sparse: Sparse | None = None
-    #: A class code for each row, or the rows × K matrix y itself.
+    #: A class code or a scaled amount for each row, or the rows × K matrix y itself.
     labels: Array | None = None
     #: The weight of each row in the loss. None counts every row once.
     weights: Array | None = None

@@ -7,6 +7,7 @@ import numpy as np
 
 from nncore.kernels import units
 from nncore.network.losses import log_normalised
+from nncore.network.targets import one_hot
 from nncore.network.theta import Array, Network
 
 
@@ -49,6 +50,22 @@ class Decision:
         if probabilities.shape[1] == 2:
             return np.asarray(probabilities[:, 1] >= self.thresholds[0], np.int32)
         return np.asarray((probabilities * np.array(self.gains, probabilities.dtype)).argmax(axis=1))
+
+    def row_losses(self, network: Network, z: Array, labels: Array) -> Array:
+        """−log of the reported probability of each row's label; for multilabel, the mean over the labels."""
+        scores = self.scores(network, z)
+        if not self.independent(scores.shape[1]):
+            return np.asarray(-scores[np.arange(len(scores)), labels])
+        return np.asarray(units.logistic_loss(scores, one_hot(labels, z.shape[1], z.dtype))[0].mean(axis=1))
+
+    def newton_terms(self, network: Network, z: Array, labels: Array) -> Array:
+        """For each row and output unit, y − p and p (1 − p): the slope and the curvature of the log likelihood in z."""
+        p = self.probabilities(network, z)[:, -z.shape[1] :]
+        return np.stack([one_hot(labels, z.shape[1], z.dtype) - p, p * (1 - p) * self.slope])
+
+    def histogram(self, network: Network, z: Array) -> Array:
+        probabilities = self.probabilities(network, z)
+        return self.spread(probabilities, self.choose(probabilities))
 
     def spread(self, probabilities: Array, chosen: Array) -> Array:
         """A histogram of predictions, for measuring drift: by tenths of the probability of yes, or by class."""

@@ -66,12 +66,17 @@ def output_rows(network: Network) -> int:
     return max(1, OUTPUT_VALUES // network.sizes[-1])
 
 
-def logits(network: Network, x: Block) -> Array:
-    """z⁽ᴸ⁾ for any number of rows."""
+def logits(network: Network, x: Block, *beside: Network) -> Array:
+    """z⁽ᴸ⁾ for any number of rows. That of each network `beside` it follows in further columns."""
     summands = network.summands or [network]
-    expanded = map(Block.expanded, x.tiles(tile_rows(summands[0])))
-    tiles = [reduce(add, (forward(summand, tile)[1] for summand in summands)) for tile in expanded]
-    return np.concatenate(tiles) if tiles else np.empty((0, network.sizes[-1]), network.flat.dtype)
+
+    def of(tile: Block) -> Array:
+        z: Array = reduce(add, (forward(summand, tile)[1] for summand in summands))
+        return np.hstack([z, *(forward(other, tile)[1] for other in beside)]) if beside else z
+
+    tiles = [of(tile.expanded()) for tile in x.tiles(tile_rows(summands[0]))]
+    width = sum(each.sizes[-1] for each in (network, *beside))
+    return np.concatenate(tiles) if tiles else np.empty((0, width), network.flat.dtype)
 
 
 def summed(network: Network, x: Block, function: Callable[[Block, Array], R]) -> R:

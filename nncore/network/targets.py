@@ -12,7 +12,7 @@ def output_units(classes: int) -> int:
 
 
 def one_hot(codes: Array, units: int, dtype: DTypeLike = np.float32) -> Array:
-    """A new rows × units matrix y: the code itself for one unit, or else 1 at the code's unit.
+    """A new rows × units matrix y: the code or amount itself for one unit, or else 1 at the code's unit.
 
     Targets that are a matrix already, as in a multilabel problem, are copied.
     """

@@ -16,7 +16,7 @@ from nncore.kernels.shapes import Array as Array
 from nncore.network.losses import LOSSES, Loss
 
 Activation = Literal["sigmoid", "tanh", "relu"]
-Output = Literal["sigmoid", "softmax"]
+Output = Literal["sigmoid", "softmax", "linear"]
 
 
 @dataclass(frozen=True, eq=False)

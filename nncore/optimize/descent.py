@@ -15,8 +15,8 @@ from nncore.errors import UserError
 from nncore.network.theta import Array, Network
 from nncore.optimize.interface import Objective, Optimizer
 
-#: A fall in the validation loss below this is never a gain.
-LEAST_GAIN = 3e-4
+#: A fall in the validation loss below this share of a negligible loss is never a gain.
+LEAST_GAIN = 0.006
 #: Until the validation loss is below this share of a guess's, the patience is so many times longer.
 STARTED, SLOW_START = 0.99, 8
 
@@ -31,13 +31,18 @@ class Stopping:
     guess: float = math.inf
     #: The share by which the validation loss must fall for a step to count as a gain.
     gain: float = 0.01
+    negligible: float = 0.05
 
     def stalled(self, losses: list[float]) -> bool:
         if not self.patience or not losses:
             return False
         best, since = math.inf, 0
         for loss in losses:
-            best, since = (loss, 0) if loss < best - max(self.gain * loss, LEAST_GAIN) else (best, since + 1)
+            best, since = (
+                (loss, 0)
+                if loss < best - max(self.gain * loss, LEAST_GAIN * self.negligible)
+                else (best, since + 1)
+            )
         return since >= max(self.patience, len(losses) // 4) * (
             1 if best < STARTED * self.guess else SLOW_START
         )

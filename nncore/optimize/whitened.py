@@ -201,7 +201,11 @@ class Whitened:
             moves = [
                 (w if b.anchor is None else w - b.anchor)[1:] for w, b in zip(averages, bases, strict=True)
             ]
-            new = self._revised(new, moves, spectra, delta_covariances, rows.m, squares)
+            noise = network.loss.dispersion(loss / weight)
+            # δᵀδ is the curvature times the dispersion, which is taken from the same sample.
+            own = network.loss.dispersion(float(delta_covariances[-1][0, 0]) / 2) + 1e-30
+            curvatures = [covariance / own for covariance in delta_covariances]
+            new = self._revised(new, moves, spectra, curvatures, rows.m, squares, noise)
         cost = loss / weight + new.lam / (2 * rows.m) * squares
         return new._replace(rounds=state.rounds + 1, loss=loss / weight, cost=cost)
 
@@ -247,14 +251,15 @@ class Whitened:
         state: State,
         moves: list[Array],
         spectra: list[Spectrum],
-        delta_covariances: list[Array],
+        curvatures: list[Array],
         m: float,
         l2: float,
+        noise: float,
     ) -> State:
         """The state with the penalty that the evidence gives. `moves` are the weights less their anchors."""
         gammas = [
             well_determined(spectrum.variances, moments.eigenvalues(delta), lam / m)
-            for spectrum, delta, lam in zip(spectra, delta_covariances, state.lams, strict=True)
+            for spectrum, delta, lam in zip(spectra, curvatures, state.lams, strict=True)
         ]
         by_input = ((self.prior.roots[1] @ moves[0]) ** 2).sum(axis=1)
         determined = spectra[0].vectors ** 2 @ gammas[0]
@@ -264,7 +269,7 @@ class Whitened:
             return np.array([(by_input / relevance**2).sum(), *((w**2).sum() for w in moves[1:])])
 
         lams = revised(
-            state.lams, np.array([gamma.sum() for gamma in gammas]), squares(relevance), state.rounds
+            state.lams, noise * np.array([gamma.sum() for gamma in gammas]), squares(relevance), state.rounds
         )
         lam = float(state.lams @ squares(state.relevance) / (l2 + 1e-30))
         return state._replace(lams=lams.clip(*self._lambda_range(m)), relevance=relevance, lam=lam)

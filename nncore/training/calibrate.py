@@ -9,11 +9,13 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from nncore.evaluation.metrics import Outcomes, bin_edges, log_losses, row_losses, weighted_sum
+from nncore.evaluation.metrics import Tally, bin_edges, summed_losses, tally, weighted_sum
 from nncore.evaluation.uncertainty import BatchMeans
+from nncore.features.amount import Amount
 from nncore.features.target import Target
 from nncore.network.block import Block
 from nncore.network.decision import Decision
+from nncore.network.estimate import Estimate
 from nncore.network.propagation import logits, summed
 from nncore.network.theta import Array, Network
 from nncore.training.examples import Examples
@@ -58,11 +60,11 @@ class OutOfFold:
         return reduce(add, engine.side_by_side(lambda k: function(*singles[k]), len(singles)))
 
     def losses(self, decisions: list[Decision]) -> tuple[Array, Array]:
-        """Under each decision, the mean log loss of single members, and what averaging all of them saves of it.
+        """Under each decision, the mean loss of single members, and what averaging all of them saves of it.
 
         The loss of an average of M members falls as 1 / M, so M members save 2 (1 − 1/M) times what two do.
         """
-        single = self.total(lambda network, block: log_losses(network, decisions, block)) / self.m
+        single = self.total(lambda network, block: summed_losses(network, decisions, block)) / self.m
         if not (pairs := [pair for pair in self.pairs if pair[2].rows]):
             return single, np.zeros_like(single)
         saved = sum(rows.total(partial(_saved_by_two, one, other, decisions)) for one, other, rows in pairs)
@@ -70,28 +72,24 @@ class OutOfFold:
         return single, np.clip(gain, 0, MOST_GAIN * single)
 
     def metrics(self, decision: Decision, lam: float, target: Target) -> tuple[dict[str, Any], float]:
-        """The metrics, and the gain from averaging. All are those of single members but the log loss, the ensemble's."""
-        outcomes = self.total(lambda network, block: Outcomes.of(network, decision, block))
-        metrics, gain = (
-            outcomes.metrics(self.singles[0][0], lam, target.names),
-            float(self.losses([decision])[1][0]),
-        )
+        """The metrics, and the gain from averaging. Log loss, RMSE and R² are the ensemble's, the others its members'."""
+        outcomes = self.total(lambda network, block: tally(network, decision, block))
+        gain = float(self.losses([decision])[1][0])
         error = self.total(partial(_batch_means, decision)).error * (
-            1 - gain / max(metrics["log_loss"], 1e-300)
+            1 - gain / max(outcomes.mean_loss, 1e-300)
         )
         # Each fold pays its share of the penalty.
         cost = self._summed(lambda network, rows: rows.m * rows.cost(network, lam * rows.m / self.m))
-        metrics |= {
-            "cost": cost / self.m,
-            "guess_log_loss": target.guess_log_loss(outcomes.by_class[0] / outcomes.m),
-        }
-        return metrics | estimate(metrics["log_loss"], error, gain), gain
+        return of_ensemble(outcomes, self.singles[0][0], target, error, gain) | {"cost": cost / self.m}, gain
 
 
-def estimate(single: float, error: float, gain: float) -> dict[str, Any]:
-    """An ensemble's log loss with its 95% interval, from that of single members and its standard error."""
-    loss, reach = single - gain, 1.96 * float(np.hypot(error, GAIN_ERROR * gain))
-    return {"log_loss": loss, "log_loss_interval": [max(loss - reach, 0), loss + reach]}
+def of_ensemble(
+    outcomes: Tally, network: Network, target: Target, error: float, gain: float
+) -> dict[str, Any]:
+    """An ensemble's metrics with a 95% interval, from the outcomes of single members and their standard error."""
+    loss, reach = outcomes.mean_loss - gain, 1.96 * float(np.hypot(error, GAIN_ERROR * gain))
+    interval = [target.figure(max(loss - reach, 0)), target.figure(loss + reach)]
+    return outcomes.metrics(network, 0.0, target, gain) | {f"{target.key}_interval": interval}
 
 
 def _saved_by_two(one: Network, other: Network, decisions: list[Decision], block: Block) -> Array:
@@ -99,8 +97,7 @@ def _saved_by_two(one: Network, other: Network, decisions: list[Decision], block
         assert rows.labels is not None
         second = logits(other, rows)
         losses = [
-            [row_losses(d, d.scores(one, v), rows.labels) for v in (z, second, (z + second) / 2)]
-            for d in decisions
+            [d.row_losses(one, v, rows.labels) for v in (z, second, (z + second) / 2)] for d in decisions
         ]
         return np.array([weighted_sum((a + b) / 2 - both, rows) for a, b, both in losses])
 
@@ -110,15 +107,15 @@ def _saved_by_two(one: Network, other: Network, decisions: list[Decision], block
 def _batch_means(decision: Decision, network: Network, block: Block) -> BatchMeans:
     def each(rows: Block, z: Array) -> BatchMeans:
         assert rows.labels is not None
-        return BatchMeans.of_runs(
-            row_losses(decision, decision.scores(network, z), rows.labels), rows.weights
-        )
+        return BatchMeans.of_runs(decision.row_losses(network, z, rows.labels), rows.weights)
 
     return summed(network, block, each)
 
 
 def uncalibrated(target: Target, class_weights: Array) -> Decision:
     """Class weights tilt the outputs. The probabilities are tilted back, and the choice of class keeps the tilt."""
+    if isinstance(target, Amount):
+        return Estimate()
     if (class_weights == 1).all():
         return Decision(target.multilabel)
     if target.units == 1:
@@ -132,12 +129,14 @@ def _tempered(decision: Decision, slope: float, tilt: float = 1.0) -> Decision:
 
 
 def validation_loss(rows: Examples, decision: Decision, network: Network) -> float:
-    """The mean log loss of these rows, allowing for the calibration to come.
+    """The mean loss of these rows, allowing for the calibration to come.
 
     A network that is only too sure is not a worse one, so a parabola through three slopes gives the best slope's loss.
     """
+    if isinstance(decision, Estimate):
+        return float(rows.total(partial(summed_losses, network, [decision]))[0] / (rows.m or 1))
     options = [_tempered(decision, slope) for slope in (0.8, 1.0, 1.25)]
-    low, middle, high = rows.total(partial(log_losses, network, options)) / (rows.m or 1)
+    low, middle, high = rows.total(partial(summed_losses, network, options)) / (rows.m or 1)
     bend = low + high - 2 * middle
     at = np.clip((low - high) / (2 * bend), -2, 2) if bend > 0 else 0.0
     return float(max(middle + at * (high - low) / 2 + at * at * bend / 2, min(low, middle, high) * 0.8))
@@ -181,7 +180,7 @@ def with_threshold(held: OutOfFold, decision: Decision, threshold: float | str, 
 
 
 def _best_thresholds(held: OutOfFold, decision: Decision, metric: str, target: Target) -> list[float]:
-    ranks = held.total(lambda network, block: Outcomes.of(network, decision, block)).ranks
+    ranks = held.total(lambda network, block: tally(network, decision, block)).ranks
     ranks = ranks[:, ::-1, ::-1] if target.positive == 0 else ranks
     # The false and the true positives of saying yes from each bin on.
     false, true = np.moveaxis(ranks[:, :, ::-1].cumsum(axis=2)[:, :, ::-1], 1, 0)

@@ -1,6 +1,6 @@
 """A challenger and the champion on the same rows: each row is predicted by members that did not learn from it."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, fields, replace
 from functools import partial
 from typing import Self
@@ -11,7 +11,7 @@ import pyarrow as pa
 from nncore.arrays.engine import Engine
 from nncore.errors import UserError
 from nncore.evaluation.labelled import Bundle, Reader, Source
-from nncore.evaluation.metrics import Outcomes
+from nncore.evaluation.metrics import Tally, tally_of_logits
 from nncore.evaluation.uncertainty import BatchMeans
 from nncore.features.buffers import strings, to_numpy
 from nncore.features.columns import ColumnSpec
@@ -31,7 +31,7 @@ LEAST_PROBABILITY = 1e-4
 
 @dataclass(frozen=True, eq=False)
 class Paired:
-    """On some rows: the challenger's log loss less the champion's, and the champion's."""
+    """On some rows: the challenger's loss less the champion's, and the champion's."""
 
     gap: BatchMeans
     champion: BatchMeans
@@ -46,13 +46,13 @@ class Comparison:
 
     #: Member against member, on the rows that both left out; and the champion's other metrics there.
     held_out: Paired | None = None
-    outcomes: Outcomes | None = None
+    outcomes: Tally | None = None
     #: Member against the whole champion, on all the rows that the challenger left out, which flatters the champion.
     flattered: Paired | None = None
     #: The same on those that come after the champion's last known row, and so are new to it.
     appended: Paired | None = None
     has_known_row: bool = False
-    #: The champion's log loss on all the rows that it left out, to hold against its record.
+    #: The champion's loss on all the rows that it left out, to hold against its record.
     own: BatchMeans | None = None
     drift: DriftCounts | None = None
     sightings: Sightings | None = None
@@ -92,7 +92,9 @@ def compare(
         positions(strings(challenger.target.names), strings(champion.target.names)),
         challenger.target.multilabel,
     )
-    if multilabel != champion.target.multilabel or np.count_nonzero(classes >= 0) < 2 - multilabel:
+    if multilabel != champion.target.multilabel or np.count_nonzero(classes >= 0) < min(
+        2 - multilabel, len(classes)
+    ):
         raise UserError("It predicts other classes.")
     known, match = champion.known_rows, Names(list(source.survey.columns)).match
     if not all(match(spec.name) for spec in champion.split.specs):
@@ -123,7 +125,7 @@ def _of_pieces(terms: Terms, read_as: dict[ColumnSpec, ColumnSpec], pieces: Bund
 def _of_batch(terms: Terms, batch: Batch) -> Comparison:
     challenger, champion, columns = terms.challenger, terms.champion, batch.columns
     labels = challenger.target.codes(columns[terms.reader.label], batch.url)
-    theirs = np.zeros(batch.rows, int) if challenger.target.multilabel else terms.classes[labels]
+    theirs = champion.target.digests(columns[terms.reader.label])
     sightings, last = champion.known_rows.sought(columns, theirs) if champion.known_rows else (None, -1)
     total = Comparison(sightings=sightings, has_known_row=last >= 0)
     # For each row, the member of the challenger and of the champion that left it out, or −1.
@@ -146,7 +148,7 @@ def _of_batch(terms: Terms, batch: Batch) -> Comparison:
 def _of_rows(
     terms: Terms, batch: Batch, labels: Array, places: Array, new: Array, old: Array, appended: Array
 ) -> Comparison:
-    challenger, champion, shared = terms.challenger, terms.champion, np.flatnonzero(terms.classes >= 0)
+    challenger, champion = terms.challenger, terms.champion
 
     def encoded(model: Model, hidden: Collection[str]) -> tuple[Block, DriftCounts]:
         # An entity's effect was fitted on all its rows, so neither model may use it here.
@@ -162,20 +164,15 @@ def _of_rows(
     def paired(losses: Array, rows: Array) -> Paired:
         return Paired(mean(ours - losses, rows), mean(losses, rows))
 
-    if challenger.target.multilabel:
-        y, theirs = labels[:, shared], np.zeros((batch.rows, len(champion.target.names)), np.uint8)
-        theirs[:, terms.classes[shared]] = y
-    else:
-        y, theirs = np.searchsorted(shared, labels), terms.classes[labels]
-    ours = _losses(challenger, challenger.out_of_fold(encoded(challenger, ())[0], new), shared, y)
+    losses, theirs = _on_equal_terms(terms, batch, labels)
+    ours = losses(challenger, challenger.out_of_fold(encoded(challenger, ())[0], new))
     block, drift_counts = encoded(champion, terms.hidden)
     z, both = champion.out_of_fold(block, old), (new >= 0) & (old >= 0)
-    member = _losses(champion, z, terms.classes[shared], y)
-    whole = _losses(champion, logits(champion.network, block), terms.classes[shared], y)
+    member, whole = losses(champion, z), losses(champion, logits(champion.network, block))
     judged = block.labelled(theirs, batch.weights)[np.flatnonzero(both)]
     return Comparison(
         held_out=paired(member, both),
-        outcomes=Outcomes.of_logits(champion.network, champion.decision, judged, z[both]),
+        outcomes=tally_of_logits(champion.network, champion.decision, judged, z[both]),
         flattered=paired(whole, new >= 0),
         appended=paired(whole, (new >= 0) & appended),
         own=mean(member, old >= 0),
@@ -183,7 +180,31 @@ def _of_rows(
     )
 
 
-def _losses(model: Model, z: Array, classes: Array, y: Array) -> Array:
+def _on_equal_terms(
+    terms: Terms, batch: Batch, labels: Array
+) -> tuple[Callable[[Model, Array], Array], Array]:
+    """A function that gives either model's loss on each row from its z⁽ᴸ⁾; and the labels as the champion has them."""
+    challenger, champion, shared = terms.challenger, terms.champion, np.flatnonzero(terms.classes >= 0)
+    if not challenger.target.names:
+        theirs = champion.target.codes(batch.columns[terms.reader.label], batch.url)
+        return partial(_squared_errors, challenger, batch.columns[terms.reader.label]), theirs
+    if challenger.target.multilabel:
+        y, theirs = labels[:, shared], np.zeros((batch.rows, len(champion.target.names)), np.uint8)
+        theirs[:, terms.classes[shared]] = y
+    else:
+        y, theirs = np.searchsorted(shared, labels), terms.classes[labels]
+    return lambda model, z: _log_losses(
+        model, z, shared if model is challenger else terms.classes[shared], y
+    ), theirs
+
+
+def _squared_errors(challenger: Model, amounts: pa.Array, model: Model, z: Array) -> Array:
+    """In the challenger's scale."""
+    own = model.decision.row_losses(model.network, z, model.target.codes(amounts, ""))
+    return own * challenger.target.loss(model.target.figure(1.0))
+
+
+def _log_losses(model: Model, z: Array, classes: Array, y: Array) -> Array:
     """Each row's log loss, as if the model knew only these classes."""
     p = model.decision.probabilities(model.network, z)[:, classes].astype(np.float64) + 1e-30
     chance = np.where(y, p, 1 - p) if y.ndim == 2 else (p[np.arange(len(y)), y] / p.sum(axis=1))[:, None]

@@ -21,6 +21,7 @@ from nncore.spec import Train
 from nncore.training import warm
 from nncore.training.defaults import default_members, default_shapes, head_groups, optimizer_name
 from nncore.training.ingestion import Ingested
+from nncore.training.task import fitted_amount
 
 #: The effects of entities take at most so many weights of Θ⁽¹⁾. The entities with the fewest rows go without.
 ENTITY_PARAMETERS = 20_000_000
@@ -86,7 +87,7 @@ def design(data: Ingested, settings: Train, parent: Model | None = None, members
         scaling=settings.scaling,
         knots=any(settings.hidden or [[1]]),
     )
-    target = Target.fitted(roles.label, roles.label_type, profile.columns[roles.label], profile.m)
+    target = _target(data, settings)
     members, networks = members or default_members(settings, encoder, target, profile.rows), list[Network]()
     shapes = settings.hidden or default_shapes(encoder, target, profile.rows, profile.m, members)
     if parent:
@@ -140,6 +141,15 @@ def design(data: Ingested, settings: Train, parent: Model | None = None, members
     backtests = bool(roles.time) * (members if roles.group else min(members, 2))
     need = need._replace(shared=need.shared * (members + backtests) + merged * (members > 1))
     return Design(encoder, target, members, shapes, networks, entity, _class_weights(settings, target), need)
+
+
+def _target(data: Ingested, settings: Train) -> Target:
+    label, profile = data.roles.label, data.seen.profile
+    if label.kind != "number":
+        return Target.fitted(label, data.roles.label_type, profile.columns[label], profile.m)
+    # Without scaling, a linear model's Θ is in the label's own units. Hidden units always need it scaled.
+    scaled = settings.scaling or any(settings.hidden or [[1]])
+    return fitted_amount(label, profile.columns[label], data.label_deviation, scaled=scaled)
 
 
 def _class_weights(settings: Train, target: Target) -> Array:

@@ -14,7 +14,7 @@ import numpy as np
 from nncore.arrays.engine import Engine
 from nncore.arrays.spill import SpillStore, fetched
 from nncore.evaluation.labelled import Bundle, Reader, encoded
-from nncore.evaluation.metrics import Outcomes, row_losses
+from nncore.evaluation.metrics import Tally, tally_of_logits
 from nncore.evaluation.uncertainty import BatchMeans
 from nncore.features.buffers import strings, to_numpy
 from nncore.features.categories import Categories
@@ -26,12 +26,12 @@ from nncore.network.block import Block
 from nncore.network.ensemble import summed_networks
 from nncore.network.propagation import logits
 from nncore.network.theta import Array, Network
-from nncore.training.calibrate import estimate
+from nncore.training.calibrate import of_ensemble
 from nncore.training.warm import with_absent_entities
 
 #: The precisions of the Gaussian prior on an effect that are tried. The last leaves no effect at all.
 PRECISIONS = (0.25, 0.5, 1, 2, 4, 8, 16, 64, np.inf)
-#: Effects make Θ larger, so they must lower the log loss by this share.
+#: Effects make Θ larger, so they must lower the loss by this share.
 LEAST_GAIN = 0.005
 #: Newton's method takes so many steps, none longer than this, as one from far away would overshoot.
 NEWTON_STEPS, LONGEST_STEP = 5, 1.5
@@ -73,7 +73,7 @@ class Known:
     """How the model does on further rows of the entities that it knows."""
 
     precision: float
-    outcomes: Outcomes | None = None
+    outcomes: Tally | None = None
     error: float = 0.0
 
     @property
@@ -84,13 +84,8 @@ class Known:
         """In the form of those for new entities."""
         if not self.outcomes:
             return None
-        own = self.outcomes.metrics(model.network, 0.0, model.target.names)
-        guess = model.target.guess_log_loss(self.outcomes.by_class[0] / self.outcomes.m)
-        return (
-            of_new
-            | own
-            | {"guess_log_loss": guess}
-            | estimate(own["log_loss"], self.error, model.ensemble.gain)
+        return of_new | of_ensemble(
+            self.outcomes, model.network, model.target, self.error, model.ensemble.gain
         )
 
 
@@ -168,13 +163,10 @@ def _with(effects: Array, rows: Residuals) -> Array:
 
 
 def _sums(model: Model, effects: Array, rows: Residuals) -> Array:
-    """For each entity and output unit, the sums of y − p and of p (1 − p): the log likelihood's slope and curvature."""
-    z, named = _with(effects, rows), rows.entity >= 0
-    p, y = (
-        model.decision.probabilities(model.network, z)[:, -z.shape[1] :],
-        Block(z, labels=rows.labels).targets(z),
-    )
-    terms = (np.stack([y - p, p * (1 - p) * model.decision.slope]) * rows.weights[:, None])[:, named]
+    """For each entity and output unit, the log likelihood's slope and curvature."""
+    named = rows.entity >= 0
+    terms = model.decision.newton_terms(model.network, _with(effects, rows), rows.labels)
+    terms = (terms * rows.weights[:, None])[:, named]
     return np.array(
         [[np.bincount(rows.entity[named], unit, len(effects)) for unit in term.T] for term in terms]
     ).mT
@@ -201,13 +193,13 @@ def _tuned(model: Model, entities: int, timed: bool, parts: list[Residuals]) -> 
         for _ in range(NEWTON_STEPS if np.isfinite(precision) else 0):
             effects = _stepped(effects, _sums(model, effects, earlier), precision)
         z = _with(effects, later)
-        losses = row_losses(model.decision, model.decision.scores(model.network, z), later.labels)
+        losses = model.decision.row_losses(model.network, z, later.labels)
         tried.append(
             (BatchMeans.of_places(losses, later.weights, later.entity * GOLDEN_RATIO % 1), precision, z)
         )
     loss, precision, z = min(tried, key=lambda each: each[0].mean * (1 + LEAST_GAIN * np.isfinite(each[1])))
     block = Block(z).labelled(later.labels, later.weights)
-    return Known(precision, Outcomes.of_logits(model.network, model.decision, block, z), loss.error)
+    return Known(precision, tally_of_logits(model.network, model.decision, block, z), loss.error)
 
 
 def _carrying(effects: Array, like: Network) -> Network:

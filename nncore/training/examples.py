@@ -67,8 +67,12 @@ class Examples:
         )
 
     def with_one_hot(self, target: Target) -> Self:
-        """The labels of a multilabel problem are a matrix of targets already."""
-        return self if target.multilabel else replace(self, y=lazy.one_hot(self.y, len(target.names)))
+        """Amounts, and the labels of a multilabel problem, are targets already."""
+        return (
+            self
+            if target.multilabel or not target.names
+            else replace(self, y=lazy.one_hot(self.y, len(target.names)))
+        )
 
     @property
     def rows(self) -> int:

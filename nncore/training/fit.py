@@ -1,9 +1,12 @@
 """The steps from a source to a Model. The training flow and the estimator both take them."""
 
+import math
 import time
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
+
+import pyarrow as pa
 
 from nncore.arrays.engine import Engine
 from nncore.arrays.spill import fetched
@@ -20,6 +23,7 @@ from nncore.model import Model
 from nncore.network.block import Block
 from nncore.network.decision import Decision
 from nncore.network.ensemble import Ensemble, averaged
+from nncore.network.estimate import Estimate
 from nncore.network.propagation import summed
 from nncore.network.theta import Array, Network
 from nncore.run import Run, task
@@ -28,7 +32,7 @@ from nncore.spec import Train
 from nncore.store.checkpoint import Checkpoint
 from nncore.training import calibrate, effects
 from nncore.training.calibrate import OutOfFold
-from nncore.training.defaults import optimizer_name
+from nncore.training.defaults import head_groups, optimizer_name
 from nncore.training.design import Design, design, design_within_budget
 from nncore.training.drift_reference import for_new_rows, with_entity_reference
 from nncore.training.folds import (
@@ -40,6 +44,7 @@ from nncore.training.folds import (
     time_before_newest,
 )
 from nncore.training.ingestion import Ingested, ingested
+from nncore.training.intervals import with_interval
 from nncore.training.problem import Problem
 from nncore.training.roles import Roles
 from nncore.training.search import Search
@@ -193,14 +198,24 @@ def evaluate_cost(this: Fitting, search: Search, data: Encoded) -> Fitted:
     target, decision, merged = plan.target, search.problem.decision, averaged(members)
     held = _out_of_fold(members, data.rows, len(members))
     reference = for_new_rows(data.drift_counts, plan.encoder, table.seen.profile)
-    if validated := bool(held.rows):
-        decision = calibrate.calibrated(held, decision, target)
-    else:
+    if not (validated := bool(held.rows)):
         held = OutOfFold([(merged, data.rows.folds[0].training)])
-    decision = calibrate.with_threshold(held, decision, this.settings.threshold, target)
+    if not isinstance(decision, Estimate):
+        decision = calibrate.calibrated(held, decision, target) if validated else decision
+        decision = calibrate.with_threshold(held, decision, this.settings.threshold, target)
+    elif hidden and table.seen.profile.columns[table.roles.label].low[0] >= 0:
+        decision = replace(decision, floor=float(target.codes(pa.array([0.0]), "")[0]))
     if validated:  # On its own training rows a network is surer than it will ever be again.
-        reference = replace(reference, predictions=held.total(partial(_spread, decision)))
+        reference = replace(reference, predictions=held.total(partial(_histogram, decision)))
     metrics, gain = held.metrics(decision, lam, target)
+    judged, later = {"metrics": metrics, "metrics_on": "out-of-fold" if validated else "training"}, None
+    if search.earlier and data.earlier_rows:
+        later = _out_of_fold(search.earlier.networks(backtests[0]), data.earlier_rows, len(members))
+        if later.rows:
+            judged = {"metrics": later.metrics(decision, lam, target)[0], "metrics_on": "later"}
+    if isinstance(decision, Estimate):
+        loss, head = target.loss(metrics[target.key]), sum(group.size for group in head_groups(plan.encoder))
+        decision = with_interval(decision, held, later, head, math.sqrt(loss / (loss + gain + 1e-300)))
     biases = [member.thetas[-1][:, 0].tolist() for member in members if hidden]
     id_ = table.roles.id.name if table.roles.id else ""
     ensemble = Ensemble(hidden, biases, gain)
@@ -218,11 +233,6 @@ def evaluate_cost(this: Fitting, search: Search, data: Encoded) -> Fitted:
         variations=data.variations,
         trained_rows=data.trained_rows,
     )
-    judged = {"metrics": metrics, "metrics_on": "out-of-fold" if validated else "training"}
-    if search.earlier and data.earlier_rows:
-        later = _out_of_fold(search.earlier.networks(backtests[0]), data.earlier_rows, len(members))
-        if later.rows:
-            judged = {"metrics": later.metrics(decision, lam, target)[0], "metrics_on": "later"}
     if data.split.group:
         model, judged = _with_entities(this, data, model, judged)
     record = {
@@ -234,13 +244,14 @@ def evaluate_cost(this: Fitting, search: Search, data: Encoded) -> Fitted:
         "members": len(members),
         "optimizer": optimizer_name(this.settings, hidden),
         "lambda": lam,
+        "task": target.task,
         "classes": target.names,
         "columns": table.roles.report(model.encoder),
         **table.findings(),
         **model.thresholds(),
         "history": descent.history,
         "candidates": search.report(),
-        "out_of_fold_log_loss": metrics["log_loss"] if validated else None,
+        f"out_of_fold_{target.key}": metrics[target.key] if validated else None,
         "seconds": time.monotonic() - this.started,
     }
     return Fitted(model, record | data.skipped | judged, data.rows, table.reader, _newest(table))
@@ -258,10 +269,9 @@ def fit(this: Fitting) -> Fitted:
 def _of_sample(
     roles: Roles, target: Target, rows: int, sample: Batch
 ) -> tuple[KnownRows, dict[str, Variation]]:
-    codes = target.codes(sample.columns[target.spec], sample.url)
-    codes = codes[:, 0] * 0 if target.multilabel else codes
+    codes = target.digests(sample.columns[target.spec])
     return KnownRows.of(sample.columns, codes, roles.id, roles.features), variations_of(
-        sample, roles, codes, rows
+        sample, roles, codes * bool(target.names), rows
     )
 
 
@@ -290,8 +300,8 @@ def _with_entities(
     entities = {
         "group": [spec.name for spec in data.split.group],
         "detected": not this.settings.group,
-        "new_log_loss": metrics["log_loss"],
-        "known_log_loss": figures and figures["log_loss"],
+        f"new_{model.target.key}": metrics[model.target.key],
+        f"known_{model.target.key}": figures and figures[model.target.key],
     }
     # Values that merely recur, such as shops, will mostly recur again. The entities of a panel may all be new.
     if figures and not (table.roles.panel or data.backtest):
@@ -307,9 +317,5 @@ def _newest(table: Ingested) -> tuple[ColumnSpec, float] | None:
     return None if cutoff is None else (time, cutoff)
 
 
-def _spread(decision: Decision, network: Network, block: Block) -> Array:
-    def counts(_: Block, z: Array) -> Array:
-        probabilities = decision.probabilities(network, z)
-        return decision.spread(probabilities, decision.choose(probabilities))
-
-    return summed(network, block, counts)
+def _histogram(decision: Decision, network: Network, block: Block) -> Array:
+    return summed(network, block, lambda _, z: decision.histogram(network, z))

@@ -6,8 +6,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from nncore.errors import UserError, without_credentials
 from nncore.evaluation import drift
 from nncore.evaluation.labelled import Bundle, Reader
@@ -22,11 +20,12 @@ from nncore.training.comparison import Comparison, compare
 from nncore.training.fit import Fitted, Fitting, fit
 from nncore.training.leaks import leaks
 from nncore.training.sample import Sample, sample_of, sample_share
-from nncore.training.standing import FEWEST_ROWS, LEAST_LOSS, MARGIN, Outcome, Standing, outcome_of
+from nncore.training.standing import FEWEST_ROWS, MARGIN, Outcome, Standing, gain_of, outcome_of, scale_of
 
 #: The log likelihood by which a challenger must beat guessing. On labels that are only noise, any model gains g
-#: or more with a chance of at most e⁻ᵍ. It must also save this share of a guess's log loss.
+#: or more with a chance of at most e⁻ᵍ. It must also save this share of a guess's loss.
 AHEAD, LEAST_SKILL = 4.0, 0.002
+FIGURE_NAMES = {"accuracy": "accuracy", "auc": "AUC", "log_loss": "log loss", "rmse": "RMSE", "r2": "R²"}
 WAITS = "It waits for `thetapipe models promote`."
 NEEDS_ID = "Known rows have changed, so the champion may have learnt the rows that judged it. Set `id` to prevent that."
 #: The settings that say what is learnt, and those that choose the rows.
@@ -62,8 +61,9 @@ def judge(this: Fitting, fitted: Fitted, champion: Champion | None, floors: Gate
     """The verdict: `passed`, `reason` and `damage`; with a champion, also its metrics, the deficit and the drift."""
     metrics = fitted.record["metrics"]
     damaged = _lost(this, fitted, champion) if champion else []
-    loss, guess = metrics["log_loss"], metrics["guess_log_loss"]
-    figures = f"log loss is {loss:.4f}, against {guess:.4f} for guessing the class prior"
+    target = fitted.model.target
+    figure, guess = metrics[target.key], metrics[f"guess_{target.key}"]
+    figures = f"{target.title} is {target.shown(figure)}, against {target.shown(guess)} for {target.guessing}"
     faults, outcome = [*_below_floors(metrics, floors)], Outcome(True, f"Its {figures}.", "")
     if fitted.record["metrics_on"] == "training" or metrics["rows"] < FEWEST_ROWS:
         rows = f"{metrics['rows']:,} {fitted.record['metrics_on']} rows"
@@ -78,7 +78,7 @@ def judge(this: Fitting, fitted: Fitted, champion: Champion | None, floors: Gate
             outcome = Outcome(
                 False, f"The champion cannot be scored on these rows. {error} Its {figures}. {WAITS}", ""
             )
-        if not _beats_guess(loss, guess, metrics["rows"]):
+        if not _beats_guess(fitted.model, target.loss(figure), target.loss(guess), metrics["rows"]):
             if outcome.is_ahead and _has_learnt_a_change(fitted):
                 caveat = f"Earlier rows did not predict the later ones: {figures}."
                 outcome = replace(outcome, sentence=f"{outcome.sentence} {caveat}")
@@ -95,27 +95,26 @@ def judge(this: Fitting, fitted: Fitted, champion: Champion | None, floors: Gate
     }
 
 
-def _beats_guess(loss: float, guess: float, rows: int) -> bool:
-    return guess - loss >= max(AHEAD / rows, LEAST_SKILL * guess)
+def _beats_guess(model: Model, loss: float, guess: float, rows: int) -> bool:
+    return guess - loss >= max(AHEAD * model.network.loss.dispersion(guess) / rows, LEAST_SKILL * guess)
 
 
 def _has_learnt_a_change(fitted: Fitted) -> bool:
     """After a change of concept a backtest fails, though the saved Θ has learnt the new rows. Its folds show that."""
-    record, prior = fitted.record, np.array(fitted.model.target.prior)
-    if record["metrics_on"] != "later" or fitted.model.target.multilabel:
-        return False
-    guess = float(-prior @ np.log(prior.clip(1e-12)))
-    return _beats_guess(record["out_of_fold_log_loss"], guess, record["rows_validation"])
+    record, target = fitted.record, fitted.model.target
+    loss = target.loss(record[f"out_of_fold_{target.key}"])
+    return record["metrics_on"] == "later" and _beats_guess(
+        fitted.model, loss, target.entropy, record["rows_validation"]
+    )
 
 
 def _below_floors(metrics: dict[str, Any], floors: Gate) -> Iterator[str]:
-    for name, value, key, bad in [
-        ("accuracy", metrics["accuracy"], "min_accuracy", metrics["accuracy"] < floors.min_accuracy),
-        ("AUC", metrics["auc"] or 0, "min_auc", (metrics["auc"] or 0) < floors.min_auc),
-        ("log loss", metrics["log_loss"], "max_log_loss", 0 < floors.max_log_loss < metrics["log_loss"]),
-    ]:
-        if bad:
-            yield f"Its {name} of {value:.4f} misses `{key}`, {getattr(floors, key):g}."
+    for setting, limit in floors:
+        side, key = setting.split("_", 1)
+        if limit and key not in metrics:
+            yield f"`{setting}` is for another task, so it cannot be met."
+        elif limit and ((metrics[key] or 0) < limit if side == "min" else metrics[key] > limit):
+            yield f"Its {FIGURE_NAMES[key]} of {metrics[key] or 0:.4f} misses `{setting}`, {limit:g}."
 
 
 def _has_same_settings(this: Fitting, champion: Champion, *names: str) -> bool:
@@ -199,8 +198,11 @@ def _against(this: Fitting, fitted: Fitted, champion: Champion) -> tuple[Outcome
             challenger, retrained, _compared(this, fitted, retrained, ()), champion.deficit, terms
         )
     else:
-        new, old = (record["metrics"]["log_loss"] for record in (fitted.record, champion.record))
-        figures = f"Its log loss is {new:.4f}; the champion's {old:.4f} was measured on entities that it had learnt from."
+        target = challenger.target
+        new, old = (
+            target.shown(record["metrics"][target.key]) for record in (fitted.record, champion.record)
+        )
+        figures = f"Its {target.title} is {new}; the champion's {old} was measured on entities that it had learnt from."
         outcome = Outcome(
             True, f"It has the champion's settings, but keeps each entity's rows together. {figures}", figures
         )
@@ -212,13 +214,14 @@ def _against(this: Fitting, fitted: Fitted, champion: Champion) -> tuple[Outcome
 
 
 def _no_longer_fits(champion: Champion, challenger: Model, sums: Comparison) -> bool:
-    """Whether the champion's log loss is clearly above its record; or has moved, and the challenger's is lower."""
-    record, gain = champion.record, champion.model.ensemble.gain
-    before = record.get("out_of_fold_log_loss") or (record.get("metrics") or {}).get("log_loss")
-    if before is None or not sums.own or sums.own.rows < FEWEST_ROWS:
+    """Whether the champion's loss is clearly above its record; or has moved, and the challenger's is lower."""
+    record, target = champion.record, challenger.target
+    figure = record.get(f"out_of_fold_{target.key}") or (record.get("metrics") or {}).get(target.key)
+    if figure is None or not sums.own or sums.own.rows < FEWEST_ROWS:
         return False
-    rise, margin = sums.own.mean - gain - before, MARGIN * max(before, LEAST_LOSS)
-    standing = Standing.of(sums.held_out, challenger.ensemble.gain, gain)
+    before, gain = target.loss(figure), gain_of(champion.model, target)
+    rise, margin = sums.own.mean - gain - before, MARGIN * scale_of(before, target)
+    standing = Standing.of(sums.held_out, target, challenger.ensemble.gain, gain)
     return bool(
         rise > margin + 2 * sums.own.error or (abs(rise) > margin and standing and standing.is_better)
     )

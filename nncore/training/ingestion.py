@@ -1,6 +1,7 @@
 """Ingestion: the rows are parsed, profiled and kept, and a sample of them settles each column's role."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Self, TypeVar
@@ -14,10 +15,11 @@ from nncore.features.columns import ColumnSpec
 from nncore.features.encoder import Encoder
 from nncore.features.profile import Profile
 from nncore.features.split import Split
-from nncore.features.target import refuse_many_classes
+from nncore.features.target import TooManyClasses, refuse_many_classes
 from nncore.run import Run
 from nncore.sources import Batch, Piece
 from nncore.spec import Train
+from nncore.training import task
 from nncore.training.patterns import Patterns, find_patterns
 from nncore.training.roles import Roles, assign
 from nncore.training.sample import SCALAR, Sample, sample_of, sample_share
@@ -55,6 +57,8 @@ class Ingested:
     #: For each piece, a handle to its batches, and their number. Encoding empties it.
     held: list[tuple[Any, int]]
     patterns: Patterns = field(default_factory=Patterns)
+    #: The standard deviation of a label that is an amount.
+    label_deviation: float = 0.0
 
     def encoded_bytes(self, encoder: Encoder) -> int:
         return self.seen.profile.rows * (encoder.row_bytes + 16) + self.seen.list_bytes
@@ -86,20 +90,21 @@ def _joined(function: Callable[[Batch], R], batches: list[Batch]) -> R:
 
 
 def ingested(source: Source, settings: Train, earlier: Split | None, engine: Engine, run: Run) -> Ingested:
-    """The rows are read a second time only if a column turns out to be of another kind than its type suggests."""
+    """The rows are read again only if a column turns out to be of another kind than its type suggests."""
     roles = assign(source, settings, earlier)
     engine.reserve(
         memory.for_reading(roles.features),
         f"Reading {len(roles.features):,} feature columns",
         "ignore some columns",
     )
-    table = _profiled(source, roles, settings, engine, run)
+    table = _for_its_task(source, roles, settings, engine, run)
+    roles, plausible = table.roles, table.reader.plausible
     # With nothing held out, there are no folds to keep an entity's rows in.
     group = tuple(spec.name for spec in roles.group) if roles.group or not settings.validation else None
     patterns = table.sampled(partial(_patterns, roles, table.seen.profile.rows, group), engine)
     if not set((roles := roles.revised(patterns)).specs) <= set(table.reader.specs):
         table.held.clear()
-        table = _profiled(source, roles, settings, engine, run)
+        table = _profiled(source, roles, settings, engine, run, plausible)
     roles = roles.without_useless(table.seen.profile).with_entities(
         patterns.entities, table.seen.profile, settings
     )
@@ -108,20 +113,67 @@ def ingested(source: Source, settings: Train, earlier: Split | None, engine: Eng
             run.warn(
                 f"The column {name!r} is left out{' as an identifier' * (role == 'identifier')}: {note}."
             )
-    return replace(table, roles=roles, patterns=patterns)
+    spread = (
+        table.sampled(partial(task.deviation, roles.label), engine) if roles.label.kind == "number" else 0.0
+    )
+    return replace(table, roles=roles, patterns=patterns, label_deviation=spread)
+
+
+def _for_its_task(source: Source, roles: Roles, settings: Train, engine: Engine, run: Run) -> Ingested:
+    """A numeric label is first counted as classes, unless the task is known. That shows whether it is an amount."""
+    read, wanted = (
+        partial(_profiled, source, settings=settings, engine=engine, run=run),
+        task.asked_task(settings),
+    )
+    is_numeric = roles.may_be_amount and source.survey.columns[roles.label.name].kind == "number"
+    if wanted == "regression" and source.survey.columns[roles.label.name].kind != "number":
+        raise UserError(f"The task is regression, but the label {roles.label.name!r} does not hold numbers.")
+    if wanted == "classification" or not (wanted or is_numeric):
+        return read(roles)
+    if not wanted:
+        with suppress(TooManyClasses):
+            if not task.is_amount(roles.label, (table := read(roles)).seen.profile.columns[roles.label]):
+                return table
+            table.held.clear()
+    table = read(roles := roles.as_amount())
+    low, high = table.sampled(partial(_plausible_range, roles, table.seen.profile.rows), engine)
+    labels = table.seen.profile.columns[roles.label]
+    if low <= labels.low[0] and labels.high[0] <= high:
+        return table
+    table.held.clear()
+    return read(roles, plausible=(low, high))
+
+
+def _plausible_range(roles: Roles, rows: int, batch: Batch) -> tuple[float, float]:
+    return task.plausible_range(_sample_for(roles, batch), rows)
 
 
 def _patterns(roles: Roles, rows: int, group: tuple[str, ...] | None, batch: Batch) -> Patterns:
+    return find_patterns(_sample_for(roles, batch), roles.detected, roles.integers, rows, group)
+
+
+def _sample_for(roles: Roles, batch: Batch) -> Sample:
     features = [spec for spec in roles.features if spec.kind in SCALAR][:SOUGHT_COLUMNS]
     specs = {spec.name: spec for spec in (*([roles.id] if roles.id else []), *roles.group, *features)}
     others = [spec for spec in roles.features if spec.kind not in SCALAR] if specs else []
-    sample = Sample.of(batch, roles.label, [*specs.values(), *others])
-    return find_patterns(sample, roles.detected, roles.integers, rows, group)
+    return Sample.of(batch, roles.label, [*specs.values(), *others])
 
 
-def _profiled(source: Source, roles: Roles, settings: Train, engine: Engine, run: Run) -> Ingested:
+def _profiled(
+    source: Source,
+    roles: Roles,
+    settings: Train,
+    engine: Engine,
+    run: Run,
+    plausible: tuple[float, float] | None = None,
+) -> Ingested:
     reader = Reader(
-        roles.specs, roles.label, roles.weight, settings.rejects > 0, () if roles.id else roles.earlier_key
+        roles.specs,
+        roles.label,
+        roles.weight,
+        settings.rejects > 0,
+        () if roles.id else roles.earlier_key,
+        plausible,
     )
     read = partial(
         _read, reader, [*roles.features, *([roles.time] if roles.time else []), roles.label], engine.spill()
@@ -152,6 +204,7 @@ def _read(
             Profile.of(batch.columns, profiled, batch.rows, batch.weights), skipped, lists, batch.nbytes
         )
         if batch.rows:
-            refuse_many_classes(reader.label.name, len(seen.profile.columns[reader.label].values))
+            if reader.label.kind != "number":
+                refuse_many_classes(reader.label.name, len(seen.profile.columns[reader.label].values))
             held.append(spill.put(batch, batch.nbytes))
     return held, seen

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from nncore.features.columns import ColumnSpec
 from nncore.network.theta import Array
 from nncore.training.sample import Sample
 
@@ -19,16 +20,11 @@ def leaks(sample: Sample) -> list[str]:
     y = sample.classes
     if len(y) < 2 * LEAST_ROWS or not 0 < y.max() < MOST_CLASSES:
         return []
-    found = []
-    for spec, ranks in sample.ranks.items():
-        bins = (
-            ranks
-            if spec.kind == "category"
-            else np.where(ranks < 0, -1, ranks * BINS // max(ranks.max() + 1, BINS))
-        )
-        if spec.kind != "id" and (_marks_a_class(ranks < 0, y) or _explained(bins + 1, y) > EXPLAINED):
-            found.append(spec.name)
-    return found
+    return [
+        spec.name
+        for spec, ranks in sample.ranks.items()
+        if spec.kind != "id" and (_marks_a_class(ranks < 0, y) or explained_by(sample, spec, y) > EXPLAINED)
+    ]
 
 
 def _marks_a_class(missing: Array, y: Array) -> bool:
@@ -41,8 +37,14 @@ def _marks_a_class(missing: Array, y: Array) -> bool:
     return False
 
 
-def _explained(bins: Array, y: Array) -> float:
-    """The share of a guess's log loss that the classes of the other rows in each row's bin remove."""
+def explained_by(sample: Sample, spec: ColumnSpec, y: Array) -> float:
+    """The share of a guess's log loss that the classes y of the other rows in each row's bin of a column remove."""
+    ranks = sample.ranks[spec]
+    bins = 1 + (
+        ranks
+        if spec.kind == "category"
+        else np.where(ranks < 0, -1, ranks * BINS // max(ranks.max() + 1, BINS))
+    )
     prior = np.bincount(y)[y] / len(y)
     _, cell, alike = np.unique(bins * (y.max() + 1) + y, return_inverse=True, return_counts=True)
     chance = (alike[cell] - 1 + prior) / np.bincount(bins)[bins]

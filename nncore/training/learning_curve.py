@@ -1,4 +1,4 @@
-"""A learning curve: the log loss of networks like a version's members, trained on growing shares of some rows."""
+"""A learning curve: the loss of networks like a version's members, trained on growing shares of some rows."""
 
 from functools import partial
 from typing import Any
@@ -11,13 +11,13 @@ from nncore.errors import UserError
 from nncore.evaluation.evaluate import Evaluation
 from nncore.evaluation.importance import sampled
 from nncore.evaluation.labelled import Bundle, encoded
-from nncore.evaluation.metrics import mean_log_loss
+from nncore.evaluation.metrics import mean_loss
 from nncore.features.split import Split
 from nncore.model import Model
-from nncore.network.decision import Decision
 from nncore.run import task
 from nncore.sources import Batch
 from nncore.spec import Train
+from nncore.training.calibrate import uncalibrated
 from nncore.training.examples import Examples
 from nncore.training.problem import Fold, Problem
 
@@ -35,7 +35,9 @@ def learning_curve(this: Evaluation, pieces: list[Bundle], result: dict[str, Any
         for k, v in this.trained_with.items()
         if k in ("lambda", "optimizer", "learning_rate", "steps", "seed")
     }
-    settings = Train(activation=network.activation, output=network.output, **kept)
+    settings = Train(
+        activation=network.activation, output="softmax" if network.output == "softmax" else "sigmoid", **kept
+    )
     return result | {
         "learning_curve": sampled(this, pieces, most / result["rows"], partial(_curve, this.model, settings))
     }
@@ -51,7 +53,7 @@ def _curve(model: Model, settings: Train, batch: Batch) -> list[dict[str, Any]]:
         block[np.flatnonzero(apart)],
         block[np.random.default_rng(0).permutation(np.flatnonzero(~apart))],
     )
-    decision, curve = Decision(model.target.multilabel), []
+    decision, curve = uncalibrated(model.target, np.ones(1)), []
     for rows in sorted({max(round(share * len(rest)), 20) for share in SHARES}):
         sides = rest[0:rows], validation
         training, held = (Examples.of(engine, [side], model.encoder.width) for side in sides)
@@ -59,7 +61,7 @@ def _curve(model: Model, settings: Train, batch: Batch) -> list[dict[str, Any]]:
         descent = problem.descent(list(model.members[0].sizes[1:-1]), model.lam if settings.lam else None)
         while not descent.finished:
             descent.advance()
-        losses = [mean_log_loss(descent.networks[0], decision, side) for side in sides]
+        losses = [model.target.figure(mean_loss(descent.networks[0], decision, side)) for side in sides]
         curve.append({"rows": rows, "training": losses[0], "validation": losses[1]})
     engine.close()
     return curve

@@ -96,7 +96,11 @@ class Problem:
             members.append(Member(optimizer, objective, validate, fold.validation.m if rows else 1))
         gain = min(0.01, 0.4 / np.sqrt(rows or 1))  # More rows can tell a smaller gain from chance.
         stopping = Stopping(
-            settings.steps or most, patience * settings.early_stopping, self.target.entropy, gain
+            settings.steps or most,
+            patience * settings.early_stopping,
+            self.target.entropy,
+            gain,
+            self.target.least_loss,
         )
         return Descent(members, stopping, folds[0].training.engine.side_by_side)
 
@@ -139,8 +143,12 @@ class Problem:
     def _first(self, hidden: list[int], dense: int, seed: int) -> Network:
         settings, encoder, target = self.settings, self.encoder, self.target
         inputs = dense + encoder.width - encoder.dense_width
-        output = settings.output if target.units > 1 and not target.multilabel else "sigmoid"
-        network = Network.zeros([inputs, *hidden, target.units], encoder.dtype, settings.activation, output)
+        network = Network.zeros(
+            [inputs, *hidden, target.units],
+            encoder.dtype,
+            settings.activation,
+            target.output(settings.output),
+        )
         if not hidden:
             return network
         spread = np.zeros(0) if optimizer_name(settings, hidden) == "whitened" else encoder.first_spread()
@@ -150,6 +158,5 @@ class Problem:
             last *= 3  # The tail starts at 0, and needs a large δ to get going.
         if target.positive == 0:
             last *= -1  # The model is then the mirror image of the one that labels of 1 and 0 would give.
-        prior = np.clip(target.prior[-target.units :], 1e-4, 1 - 1e-4)
-        last[:, 0] += np.log(prior / (1 - prior))
+        last[:, 0] += target.first_bias
         return network

@@ -16,6 +16,7 @@ from nncore.features.profile import Profile
 from nncore.features.split import Split
 from nncore.network.targets import output_units
 from nncore.sources import Found, Names
+from nncore.sources.convert import is_number
 from nncore.spec import Train
 from nncore.training.patterns import Entities, Patterns
 
@@ -57,6 +58,14 @@ class Roles:
             dict.fromkeys(spec for spec in (*self.features, self.time, self.id, *self.group) if spec)
         )
 
+    @property
+    def may_be_amount(self) -> bool:
+        """Whether the label holds numbers, and no setting has made them categories."""
+        return is_number(self.label_type) and self.label_type != pa.bool_() and self.label.kind == "category"
+
+    def as_amount(self) -> Self:
+        return replace(self, label=self.label._replace(kind="number"))
+
     def revised(self, patterns: Patterns) -> Self:
         """With the roles that the sample shows, unless no feature would be left."""
         changed = {s: patterns.roles[s.name][0] for s in self.features if s.name in patterns.roles}
@@ -72,7 +81,7 @@ class Roles:
         telling = {entities.name, *entities.stand_ins}
         features = tuple(spec for spec in self.features if spec.name not in telling)
         entity = next((s for s in self.features if s.name == entities.name and s.kind == "category"), None)
-        classes = len(profile.columns[self.label].values)
+        classes = 1 if self.label.kind == "number" else len(profile.columns[self.label].values)
         if not features or (entity and classes > ENTITY_CLASSES):
             return self
         panel, date = entities.panel or not set(entities.group) <= self.detected, by_name.get(entities.date)

@@ -21,6 +21,8 @@ CELLS, LEAST_ROWS, MOST_ROWS = 600_000, 1000, 40_000
 RUN_ROWS = 32
 #: A value counts as at most so many rows, so that a very common one does not speak for its whole column.
 VALUE_ROWS = 20
+#: An amount counts as one of so many classes, by its quantiles.
+AMOUNT_RANGES = 4
 #: The kinds of column that hold one value in each row.
 SCALAR = ("number", "category", "date", "id")
 
@@ -112,7 +114,11 @@ class Sample:
 
     @cached_property
     def classes(self) -> Array:
-        """A number for each row's class, or for its set of labels."""
+        """A number for each row's class, for its set of labels, or for the range in which its amount lies."""
+        if self.label.kind == "number":
+            y = to_numpy(self.batch.columns[self.label])
+            edges = np.quantile(y, np.arange(1, AMOUNT_RANGES) / AMOUNT_RANGES, method="lower")
+            return np.asarray(np.unique(np.searchsorted(edges, y), return_inverse=True)[1])
         hashes = row_hashes({self.label: self.batch.columns[self.label]}, self.batch.rows)
         return np.asarray(np.unique(hashes, return_inverse=True)[1])
 

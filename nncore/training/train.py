@@ -11,7 +11,7 @@ from nncore.arrays.connect import engine_for
 from nncore.errors import UserError, without_credentials
 from nncore.evaluation.labelled import Source
 from nncore.run import Noting, Run, task
-from nncore.spec import Pipeline
+from nncore.spec import Pipeline, Train
 from nncore.store.folder import digest
 from nncore.store.registry import Conflict, Registry
 from nncore.training.fit import Fitted, Fitting
@@ -69,6 +69,7 @@ def opened(job: Pipeline, run: Run) -> Iterator[Training]:
         recipe = settings.model_dump(exclude={"data"}), job.reading.model_dump(), job.gate.model_dump()
         champion = _champion(registry, version) if version else None
         origin = registry.resolve(settings.warm_start) if settings.warm_start and version else None
+        fitted_with = _keeping_task(settings, champion)
         provenance = {
             "settings": json.loads(without_credentials(json.dumps(settings.model_dump()))),
             "signature": digest(recipe, sorted(prints)),
@@ -82,7 +83,7 @@ def opened(job: Pipeline, run: Run) -> Iterator[Training]:
         registry.folder.require_create()
         yield Training(
             Source.of_files(files, job.reading, named_columns(settings), engine),
-            settings,
+            fitted_with,
             engine,
             run=run,
             parent=registry.load(origin) if origin else None,
@@ -94,6 +95,17 @@ def opened(job: Pipeline, run: Run) -> Iterator[Training]:
             champion=champion,
             provenance=provenance,
         )
+
+
+def _keeping_task(settings: Train, champion: Champion | None) -> Train:
+    """Those who read a registry's scores expect its columns, so a registry keeps its task."""
+    if not champion:
+        return settings
+    if settings.task not in ("auto", kept := champion.model.target.task):
+        raise UserError(
+            f"The task is {settings.task}, but this registry's champion is for {kept}. Give the new task a registry of its own."
+        )
+    return settings.model_copy(update={"task": kept})
 
 
 def _champion(registry: Registry, version: int) -> Champion:

@@ -42,8 +42,7 @@ def _grown(
 ) -> Network:
     """`origins` says which of the old features each new one was."""
     sizes = [encoder.width, *member.sizes[1:-1], target.units]
-    output = old.network.output if target.units > 1 else "sigmoid"
-    network = Network.zeros(sizes, encoder.dtype, old.network.activation, output)
+    network = Network.zeros(sizes, encoder.dtype, old.network.activation, target.output(old.network.output))
 
     weights = list(member.transposed)
     first = np.zeros((1 + encoder.width, weights[0].shape[1]))
@@ -53,15 +52,19 @@ def _grown(
             known = old.encoder.inputs_of(origin)
             first[1 + encoder.inputs_of(position)[: len(known)]] = weights[0][1 + known]
     weights[0] = first
-    by_class = (
-        weights[-1] if old.target.units == len(old.target.names) else np.hstack([-weights[-1], weights[-1]])
-    )
-    newcomer = np.eye(len(by_class), 1) * NEWCOMER
-    places = positions(strings(target.names), strings(old.target.names))
-    weights[-1] = np.hstack([by_class, newcomer])[:, places[-target.units :]]
+    if target.names:
+        weights[-1] = _by_class(weights[-1], old.target, target)
     for view, w in zip(network.transposed, weights, strict=True):
         view[:] = w
     return network
+
+
+def _by_class(weights: Array, old: Target, target: Target) -> Array:
+    """The last layer's weights, in the order of the new classes."""
+    by_class = weights if old.units == len(old.names) else np.hstack([-weights, weights])
+    newcomer = np.eye(len(by_class), 1) * NEWCOMER
+    places = positions(strings(target.names), strings(old.names))
+    return np.hstack([by_class, newcomer])[:, places[-target.units :]]
 
 
 def with_absent_entities(
@@ -91,7 +94,9 @@ def _effects(model: Model, entities: int) -> Array:
 
 
 def _with_absent_classes(target: Target, old: Target) -> Target:
-    """Classes that the new rows happen to lack stay, after the others."""
+    """Classes that the new rows happen to lack stay, after the others. An amount keeps its scale."""
+    if not old.names:
+        return replace(old, label=target.label, spelling=target.spelling)
     found = positions(strings(old.names), strings(target.names))
     absent = [name for name, place in zip(old.names, found, strict=True) if place < 0]
     kind = target.type if not absent or old.type == target.type else "string"
