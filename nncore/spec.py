@@ -228,7 +228,13 @@ class Gate(Settings):
 class Score(Input):
     """What to score, and where the scores go."""
 
-    out: str = Field("", description="The folder or URL of the scores.")
+    out: str = Field("", description="The folder or URL of the scores, or one .csv file.")
+    to: Place = Field(
+        "", description="A database URL. The published scores are also delivered there, to `table`."
+    )
+    table: str = Field(
+        "", description="The table that mirrors the scores, such as churn_scores or crm.churn_scores."
+    )
     keep: Names = Field([], description="Input columns to copy into the scores.")
     raw: bool = Field(False, description="Also write the raw outputs h_Θ(x).")
     rescore: bool = Field(

@@ -31,12 +31,10 @@ class Errors:
         assert block.labels is not None
         y, h = block.labels, estimate.means(z)
         w = np.ones(len(block)) if block.weights is None else block.weights.astype(np.float64)
-        sums = [
-            weighted_loss(network, z.copy(), block)[0],
-            *(w @ each for each in ((h - y) ** 2 / 2, abs(h - y), y, y * y)),
-        ]
+        terms = np.stack([(h - y) ** 2 / 2, np.abs(h - y), y, y * y])
+        sums = np.append(weighted_loss(network, z.copy(), block)[0], terms @ w)
         keys = np.random.default_rng([len(block), int(abs(sums[1]) % 1 * 2**30)]).random(len(block))
-        return cls(len(block), block.m, np.array(sums), _lowest(np.stack([keys, y, h])))
+        return cls(len(block), block.m, sums, _lowest(np.stack([keys, y, h])))
 
     def __add__(self, other: Self) -> Self:
         both = _lowest(np.hstack([self.sample, other.sample]))

@@ -38,7 +38,8 @@ class Estimate(Decision):
 
     def interval(self, means: Array, linear: Array) -> tuple[Array, Array]:
         """`linear` is the linear function of each row's inputs."""
-        size = np.exp(np.clip(linear + np.interp(means, self.knots, self.levels), *self.log_range))
+        least, most = self.log_range
+        size = np.exp(np.clip(linear + np.interp(means, self.knots, self.levels), least, most))
         return self._floored(means + self.low * size), means + self.high * size
 
     def _floored(self, values: Array) -> Array:

@@ -1,6 +1,6 @@
 """The output units and their loss. Each is computed from z⁽ᴸ⁾, so it is finite and exact at any z."""
 
-from typing import Protocol
+from abc import ABC, abstractmethod
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from nncore.kernels import units
 from nncore.kernels.shapes import Array
 
 
-class Loss(Protocol):
+class Loss(ABC):
     def log_hypothesis(self, z: Array) -> Array:
         """log h_Θ(x), where that is a probability."""
         raise NotImplementedError
@@ -20,6 +20,7 @@ class Loss(Protocol):
         """What the loss is divided by to be a negative log likelihood."""
         return 1.0
 
+    @abstractmethod
     def losses_and_delta(self, z: Array, y: Array) -> tuple[Array, Array]:
         """The loss of each output unit, and its derivative δ⁽ᴸ⁾ by z. Both arguments may be overwritten."""
 

@@ -18,13 +18,14 @@ from nncore.features.columns import Columns, ColumnSpec
 from nncore.features.drift_counts import DriftCounts
 from nncore.scoring.plan import Failure, attempt, fingerprint_of
 from nncore.sources import Batch, File, Names, Piece, refusal
+from nncore.sources.convert import convert, in_form
 from nncore.spec import Score
 from nncore.store import parts
 from nncore.store.copying import Slice, copy
 from nncore.store.folder import Damaged, Folder
 
 if TYPE_CHECKING:
-    from nncore.model import Model
+    from nncore.model import Model, Scored
 
 #: So many bad rows, drifted columns or failed files are shown, so that a message fits on a screen.
 EXAMPLES = 10
@@ -122,11 +123,12 @@ class Scorer:
 
     def blank(self) -> pa.RecordBatch:
         """The output's columns, with no rows."""
-        target, units = self.model.target, self.model.network.sizes[-1]
-        prediction = pa.nulls(0, pa.list_(target.classes.type) if target.multilabel else target.classes.type)
+        specs = {spec: convert(pa.nulls(0), in_form(spec)).array for spec in self.model.specs}
         copied = {ColumnSpec(name, "raw"): pa.nulls(0, pa.string()) for name in self._copied}
-        empty = np.empty((0, len(target.names)), self.model.network.thetas[0].dtype)
-        return self._output("", np.empty(0, np.int64), copied, prediction, empty, empty[:, :units])
+        return self._output("", np.empty(0, np.int64), copied, self._scores(specs))
+
+    def _scores(self, columns: Columns) -> "Scored":
+        return self.model.score(columns, raw=self.settings.raw)
 
     def _earlier(self, work: Assignment) -> Receipt | None:
         """What an interrupted run finished. This run serves those scores, so they get its time."""
@@ -147,13 +149,13 @@ class Scorer:
 
         def scored(numbers: Any, columns: Columns) -> pa.RecordBatch:
             nonlocal counts
-            some = self.model.score(columns, raw=self.settings.raw)
+            some = self._scores(columns)
             receipt.rows += len(numbers)
             counts += some.drift_counts
-            return self._output(work.source, numbers, columns, some.prediction, some.probabilities, some.raw)
+            return self._output(work.source, numbers, columns, some)
 
         batches = starmap(scored, self._good_rows(work, receipt))
-        most = max(1, MAX_COLUMN_CHUNKS // len(self.model.target.names))
+        most = max(1, MAX_COLUMN_CHUNKS // (1 + self.model.target.units))
         while schema := parts.write(self.folder, name, islice(batches, most), durable=self.on_cluster):
             receipt.parts.append(name)
             receipt.schema, name = schema, f"{work.stem}-{len(receipt.parts)}.part"
@@ -167,11 +169,11 @@ class Scorer:
 
     def _good_rows(self, work: Assignment, receipt: Receipt) -> Iterator[tuple[Any, Columns]]:
         """The numbers and columns of the rows to score. Bad rows go to the piece's rejects."""
-        step = max(1, MAX_CELLS // (len(self.model.target.names) * (1 + self.settings.raw)))
+        step = max(1, MAX_CELLS // ((1 + self.model.target.units) * (1 + self.settings.raw)))
         with ExitStack() as stack:
             draft = None
             for batch in work.piece.read(self._specs):
-                numbers, columns = np.arange(batch.first_row, batch.first_row + batch.rows), batch.columns
+                numbers, columns = batch.row_numbers, batch.columns
                 if batch.bad:
                     if not self.settings.rejects:
                         raise refusal(batch, batch.bad[0])
@@ -195,7 +197,7 @@ class Scorer:
     def _rejects(self, work: Assignment, batch: Batch, receipt: Receipt) -> Iterator[dict[str, Any]]:
         receipt.refusal = receipt.refusal or str(refusal(batch, batch.bad[0]))
         for cell in batch.bad:
-            line = {"file": work.source, **cell._asdict(), "row": batch.first_row + cell.row + 1}
+            line = {"file": work.source, **cell._asdict(), "row": batch.row_number(cell.row) + 1}
             if self.model.id:
                 value = batch.columns[ColumnSpec(self.model.id, "raw")][cell.row].as_py()
                 line["id"] = None if value is None else str(value)
@@ -203,19 +205,13 @@ class Scorer:
                 receipt.examples.append(line)
             yield line
 
-    def _output(
-        self, source: str, numbers: Any, columns: Columns, prediction: pa.Array, probabilities: Any, raw: Any
-    ) -> pa.RecordBatch:
-        names = self.model.target.names
+    def _output(self, source: str, numbers: Any, columns: Columns, scored: "Scored") -> pa.RecordBatch:
         place = [
             (parts.SOURCE_FILE, parts.repeated(source, len(numbers))),
             ("source_row", from_numpy(numbers)),
         ]
         copied = [(name, columns[ColumnSpec(name, "raw")]) for name in self._copied]
-        scores = [("prediction", prediction)]
-        scores += [(f"probability_{name}", from_numpy(probabilities[:, k])) for k, name in enumerate(names)]
-        if self.settings.raw:  # Two classes have one output unit: that of the second.
-            scores += [(f"h_{name}", from_numpy(raw[:, k])) for k, name in enumerate(names[-raw.shape[1] :])]
+        scores = [*scored.columns(self.model.target.names).items()]
         scores += [(parts.MODEL_VERSION, from_numpy(np.full(len(numbers), self.version, np.int32)))]
         # A column that cannot be null is several times quicker to write.
         groups = [([] if self.model.id else place, False), (copied, True), (scores, False)]

@@ -246,7 +246,9 @@ def _walk(path: str, real: str, seen: set[str]) -> Iterator[tuple[str, str]]:
         for entry in entries:
             target = os.path.realpath(entry) if entry.is_symlink() else os.path.join(real, entry.name)
             hidden = HIDDEN.match(entry.name + "/")
-            yield from [(entry.path, target)] if hidden else _walk(entry.path, target, seen)
+            yield from (
+                [(entry.path, target)] if hidden or entry.is_file() else _walk(entry.path, target, seen)
+            )
 
 
 def _remote(url: str, others: list[str], only_file: bool = False) -> Iterator[tuple[str, File]]:
@@ -324,6 +326,8 @@ def _is_data(name: str) -> bool:
 
 
 def _partitions(url: str) -> tuple[tuple[str, str | None], ...]:
+    if "=" not in url:
+        return ()
     values = {unquote(key): unquote(text) for key, text in re.findall(r"(?<=/)([^/=]+)=([^/]*)(?=/)", url)}
     null = "__HIVE_DEFAULT_PARTITION__"
     return tuple((key, None if text == null else text) for key, text in values.items())

@@ -132,7 +132,8 @@ def _for_its_task(source: Source, roles: Roles, settings: Train, engine: Engine,
         return read(roles)
     if not wanted:
         with suppress(TooManyClasses):
-            if not task.is_amount(roles.label, (table := read(roles)).seen.profile.columns[roles.label]):
+            profile = (table := read(roles)).seen.profile
+            if not task.is_amount(roles.label, profile.columns[roles.label], profile.m / profile.rows):
                 return table
             table.held.clear()
     table = read(roles := roles.as_amount())

@@ -47,7 +47,7 @@ def with_interval(
     log_sizes, theta = np.empty(len(rows.errors)), np.mean(thetas, axis=0)
     for half, other in zip(halves, reversed(thetas), strict=True):
         log_sizes[half] = design[half] @ other
-    log_range = [float(log_sizes.min()), float(log_sizes.max())]
+    log_range = float(log_sizes.min()), float(log_sizes.max())
     if later and later.rows >= LATER_ROWS:
         rows = _sampled(later, estimate, inputs)
         log_sizes = np.clip(_design(rows, knots) @ theta, *log_range)

@@ -47,17 +47,13 @@ def asked_task(settings: Train) -> str:
     return settings.task if settings.task != "auto" else "classification" if given else ""
 
 
-def is_amount(label: ColumnSpec, frequencies: Frequencies) -> bool:
+def is_amount(label: ColumnSpec, frequencies: Frequencies, row_weight: float) -> bool:
     """Told from the values of a numeric label, which were counted as classes."""
     values = to_numpy(convert(frequencies.values, label._replace(kind="number", spelling=".")).array, np.nan)
     counts, values = frequencies.weights[values == values], values[values == values]
     if len(values) <= 2:
         return False
-    whole, lone = (
-        not (values % 1).any(),
-        np.mean(counts <= counts.min())
-        * (counts.min() < counts.sum() / len(counts) / 3 or counts.max() <= 3),
-    )
+    whole, lone = not (values % 1).any(), np.mean(counts <= 1.5 * row_weight)
     if len(values) >= AMOUNT_VALUES and (
         not whole or (lone >= LONE_SHARE and np.ptp(values) > 1.5 * len(values))
     ):

@@ -103,7 +103,8 @@ def _keeping_task(settings: Train, champion: Champion | None) -> Train:
         return settings
     if settings.task not in ("auto", kept := champion.model.target.task):
         raise UserError(
-            f"The task is {settings.task}, but this registry's champion is for {kept}. Give the new task a registry of its own."
+            f"The task is {settings.task}, but this registry's champion is for {kept}. "
+            "Give the new task a registry of its own."
         )
     return settings.model_copy(update={"task": kept})
 

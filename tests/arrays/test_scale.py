@@ -20,7 +20,7 @@ from business import snapshots
 from nncore.arrays.connect import engine_for
 from nncore.arrays.spill import Spilled, fetched
 from nncore.errors import UserError
-from nncore.evaluation.metrics import Outcomes
+from nncore.evaluation.metrics import tally
 from nncore.network import cost
 from nncore.network.block import Block
 from nncore.network.decision import Decision
@@ -81,9 +81,9 @@ def test_the_metrics_of_many_classes_take_less_memory_than_their_outputs():
     rows, network = 60_000, random_network((2, 500), dtype=np.float32)
     x = np.random.default_rng(0).normal(size=(rows, 2)).astype(np.float32)
     block = Block(x).labelled(np.arange(rows) % 500)
-    Outcomes.of(network, Decision(), block[0:10])
+    tally(network, Decision(), block[0:10])
     tracemalloc.start()
-    outcomes = Outcomes.of(network, Decision(), block)
+    outcomes = tally(network, Decision(), block)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 4 * rows * 500
