@@ -29,7 +29,7 @@ bench: $(VENV)/.bench
 test-oldest: $(VENV)/.pip
 	$(INSTALL) uv
 	$(BIN)/uv venv --quiet --clear --python $(PYTHON) .venv-oldest
-	$(BIN)/uv pip install --quiet --python .venv-oldest --resolution lowest-direct --editable '.[s3,sklearn,onnx]'
+	$(BIN)/uv pip install --quiet --python .venv-oldest --resolution lowest-direct --editable '.[s3,sklearn,onnx,sql,delta,iceberg,excel]'
 	$(BIN)/uv pip freeze --quiet --python .venv-oldest --exclude-editable > .venv-oldest/pins.txt
 	$(BIN)/uv pip install --quiet --python .venv-oldest --constraint .venv-oldest/pins.txt --group test
 	.venv-oldest/bin/python -m pytest -n 2 --dist loadfile
@@ -44,7 +44,7 @@ $(VENV)/.product: pyproject.toml constraints.txt | $(VENV)/.pip
 	touch $@
 
 $(VENV)/.test: pyproject.toml constraints.txt | $(VENV)/.pip
-	$(INSTALL) --editable '.[s3,sklearn,onnx]' --group test --group lint
+	$(INSTALL) --editable '.[s3,sklearn,onnx,sql,delta,iceberg,excel]' --group test --group lint
 	touch $@
 
 $(VENV)/.bench: $(VENV)/.test

@@ -96,11 +96,26 @@ class Model:
             "threshold": round(second if positive else 1 - second, 12),
         }
 
+    def at_threshold(self, threshold: float) -> Self:
+        """The same model, predicting the positive class or each label from this probability. With 0, as it is."""
+        if not threshold:
+            return self
+        if not (self.target.is_binary or self.target.multilabel):
+            raise UserError(
+                f"`threshold` is for two classes, but {self.target.label!r} has {len(self.target.names) or 'no'} classes."
+            )
+        return replace(
+            self,
+            decision=replace(
+                self.decision, thresholds=[threshold if self.target.positive else 1 - threshold]
+            ),
+        )
+
     @property
     def specs(self) -> list[ColumnSpec]:
         return self.encoder.specs
 
-    def score(self, columns: Columns, *, raw: bool = False) -> Scored:
+    def score(self, columns: Columns, *, raw: bool = False, reasons: int = 0) -> Scored:
         block, drift_counts = self.encoder.encode(columns)
         if isinstance(self.decision, Estimate):
             return self._estimated(self.decision, block, drift_counts, raw=raw)

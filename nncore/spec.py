@@ -36,7 +36,7 @@ def _listed(value: Any) -> Any:
 def _escaped(url: str) -> str:
     """A database URL with its password percent-encoded, so that a / or an @ in it is never shown or taken for a host."""
     found = re.fullmatch(r"(?is)(postgres[\w+]*://[^:/]*:)(?!\d+[/?][^@]*=)(.+)(@[^@]*)", url)
-    return f"{found[1]}{quote(unquote_to_bytes(found[2]), safe='${}')}{found[3]}" if found else url
+    return f"{found[1]}{quote(unquote_to_bytes(found[2]), safe='${:}')}{found[3]}" if found else url
 
 
 def _window(text: str) -> str:
@@ -45,6 +45,12 @@ def _window(text: str) -> str:
     if short and not re.fullmatch(WINDOW, short):
         raise ValueError("expected a span such as 36h, 90d, 12w, 6mo or 2y")
     return short
+
+
+def _aim(given: dict[str, float]) -> dict[str, float]:
+    if given.keys() != {"false_alarm", "miss"} and not (given.keys() == {"share"} and given["share"] < 1):
+        raise ValueError("expected the costs of both `false_alarm` and `miss`, or a `share` below 1")
+    return given
 
 
 def _shapes(value: Any) -> Any:
@@ -59,6 +65,11 @@ def _shapes(value: Any) -> Any:
 Names = Annotated[list[str], BeforeValidator(_listed)]
 Place = Annotated[str, AfterValidator(_escaped)]
 Places = Annotated[list[Place], BeforeValidator(_listed)]
+Threshold = (
+    Literal["f1", "accuracy", "balanced_accuracy"]
+    | Annotated[float, Field(gt=0, lt=1)]
+    | Annotated[dict[str, Annotated[float, Field(gt=0, allow_inf_nan=False)]], AfterValidator(_aim)]
+)
 Penalty = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Penalties = Annotated[list[Penalty], BeforeValidator(_listed)]
 #: A form that Prefect makes by itself then offers a text box for each network, in which 256,64 keeps its comma.
@@ -200,9 +211,10 @@ class Train(Input):
         True, description="Leave a fold out of each member, for validation and the gate."
     )
     early_stopping: bool = Field(True, description="Stop when validation stops improving; keep the best Θ.")
-    threshold: Literal["f1", "accuracy", "balanced_accuracy"] | Annotated[float, Field(gt=0, lt=1)] = Field(
+    threshold: Threshold = Field(
         0.5,
-        description="The probability from which the positive class or a label is predicted, or a metric to set it by.",
+        description="The probability from which the positive class or a label is predicted. Or a metric to set it by, "
+        "the costs of a `false_alarm` and of a `miss`, or the `share` of rows to flag.",
     )
     warm_start: str = Field("", description="A version to go on from: a number, or 'champion'.")
     promote: bool = Field(
@@ -236,6 +248,15 @@ class Score(Input):
         "", description="The table that mirrors the scores, such as churn_scores or crm.churn_scores."
     )
     keep: Names = Field([], description="Input columns to copy into the scores.")
+    reasons: int = Field(
+        0, ge=0, le=20, description="For each row, name so many columns that pushed its score most."
+    )
+    threshold: float = Field(
+        0,
+        ge=0,
+        lt=1,
+        description="The probability from which the positive class is predicted. With 0, the version's.",
+    )
     raw: bool = Field(False, description="Also write the raw outputs h_Θ(x).")
     rescore: bool = Field(
         False,
@@ -263,6 +284,7 @@ class Evaluate(Input):
         max_length=1,
         description="The λ of the cost. By default the version's.",
     )
+    by: str = Field("", description="A column. The figures are also given for each of its values.")
     importance: bool = Field(False, description="Add the permutation importance of each source column.")
     learning_curve: bool = Field(
         False, description="Add a learning curve, by training on growing shares of the rows."

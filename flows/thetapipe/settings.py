@@ -10,6 +10,7 @@ from pydantic import ValidationError
 from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails
 
+from nncore import database
 from nncore.errors import UserError, nearest, without_credentials
 from nncore.spec import Pipeline
 from thetapipe.variables import Key, filled, has_variable
@@ -97,7 +98,7 @@ def _anchored(job: Pipeline, folder: Path, place: Callable[[Key], str]) -> Pipel
         if "\n" in (text := text.strip("\r\n")):
             raise UserError(f"{place(key)}: this path has several lines. Give one path.")
         if not text or "://" in text:
-            return text
+            return database.anchored(text, str(folder))
         whole = os.path.normpath(os.path.join(folder, os.path.expanduser(text)))
         if (bare := re.match(r"\$([A-Za-z_]\w*)", text)) and not (folder / Path(text).parts[0]).exists():
             raise UserError(f"{place(key)}: a variable needs braces. Write ${{{bare[1]}}}.")
@@ -105,6 +106,7 @@ def _anchored(job: Pipeline, folder: Path, place: Callable[[Key], str]) -> Pipel
 
     given = job.model_dump()
     given["model"], given["score"]["out"] = path(job.model, "model"), path(job.score.out, "score", "out")
+    given["score"]["to"] = database.anchored(job.score.to, str(folder))
     given["evaluate"]["scores"] = path(job.evaluate.scores, "evaluate", "scores")
     for section in ("train", "score", "evaluate"):
         given[section]["data"] = [path(text, section, "data") for text in given[section]["data"]]

@@ -128,7 +128,7 @@ class Scorer:
         return self._output("", np.empty(0, np.int64), copied, self._scores(specs))
 
     def _scores(self, columns: Columns) -> "Scored":
-        return self.model.score(columns, raw=self.settings.raw)
+        return self.model.score(columns, raw=self.settings.raw, reasons=self.settings.reasons)
 
     def _earlier(self, work: Assignment) -> Receipt | None:
         """What an interrupted run finished. This run serves those scores, so they get its time."""

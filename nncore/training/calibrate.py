@@ -18,6 +18,7 @@ from nncore.network.decision import Decision
 from nncore.network.estimate import Estimate
 from nncore.network.propagation import logits, summed
 from nncore.network.theta import Array, Network
+from nncore.spec import Threshold
 from nncore.training.examples import Examples
 
 R = TypeVar("R")
@@ -168,18 +169,24 @@ def _expected(decision: Decision, network: Network, block: Block) -> Array:
     return summed(network, block, each)
 
 
-def with_threshold(held: OutOfFold, decision: Decision, threshold: float | str, target: Target) -> Decision:
-    """The threshold as given, or for each unit the one that is best by a metric. Either is for the positive class."""
+def with_threshold(held: OutOfFold, decision: Decision, threshold: Threshold, target: Target) -> Decision:
+    """For the positive class: the threshold as given, or for each unit the best by a metric, by costs or by a share."""
     if threshold == 0.5:
         return decision
+    if (
+        isinstance(threshold, dict) and "miss" in threshold
+    ):  # The Bayes decision, for calibrated probabilities.
+        threshold = threshold["false_alarm"] / (threshold["false_alarm"] + threshold["miss"])
     chosen = (
-        [threshold] if not isinstance(threshold, str) else _best_thresholds(held, decision, threshold, target)
+        [threshold] if isinstance(threshold, float) else _best_thresholds(held, decision, threshold, target)
     )
     # A decision's threshold is that of the output unit, which stands for the second of two classes.
     return replace(decision, thresholds=[1 - value if target.positive == 0 else value for value in chosen])
 
 
-def _best_thresholds(held: OutOfFold, decision: Decision, metric: str, target: Target) -> list[float]:
+def _best_thresholds(
+    held: OutOfFold, decision: Decision, aim: str | dict[str, float], target: Target
+) -> list[float]:
     ranks = held.total(lambda network, block: tally(network, decision, block)).ranks
     ranks = ranks[:, ::-1, ::-1] if target.positive == 0 else ranks
     # The false and the true positives of saying yes from each bin on.
@@ -190,8 +197,11 @@ def _best_thresholds(held: OutOfFold, decision: Decision, metric: str, target: T
         "accuracy": true - false,
         "balanced_accuracy": true / yes - false / no,
     }
+    values_by_unit = (
+        merit[aim] if isinstance(aim, str) else -np.abs((true + false) / (yes + no) - aim["share"])
+    )
     edges, chosen = bin_edges(ranks.shape[2]), []
-    for unit, values in enumerate(merit[metric]):
+    for unit, values in enumerate(values_by_unit):
         ties = np.flatnonzero(values >= values.max() - 1e-12)
         chosen.append(float(1 / (1 + np.exp(-edges[ties[len(ties) // 2]]))) if ranks[unit, 1].any() else 0.5)
     return chosen

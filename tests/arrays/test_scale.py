@@ -201,7 +201,8 @@ def test_a_cluster_gives_the_same_entity_effects_and_backtest(tmp_path, cluster)
 def test_a_cluster_gives_the_same_scores_and_metrics_and_errors(tmp_path, data, cluster):
     job = {"scheduler": cluster.scheduler.address}
     train_job(tmp_path, data, steps=1, members=2)
-    assert score_job(tmp_path, data, "far", job)[1] == score_job(tmp_path, data, "near")[1]
+    far, near = score_job(tmp_path, data, "far", job)[1], score_job(tmp_path, data, "near")[1]
+    assert far.drop_columns("scored_at") == near.drop_columns("scored_at")
     assert evaluate_job(tmp_path, data, job, importance=True) == evaluate_job(tmp_path, data, importance=True)
     write(tmp_path / "in" / "bad.parquet", blobs(10) | {"c": ["u"] * 10, "f0": [np.inf] * 10})
     with pytest.raises(UserError, match=r"bad.parquet, row 1, column 'f0'"):
