@@ -75,7 +75,7 @@ def test_no_file_matches(tmp_path):
 
 def test_a_million_classes_are_refused():
     with pytest.raises(UserError, match="more than 10,000 distinct values"):
-        fitted({"x": np.ones(10**6), "y": np.arange(10**6)})
+        fitted({"x": np.ones(10**6), "y": np.arange(10**6)}, task="classification")
 
 
 def test_columns_are_matched_by_name(tmp_path):
