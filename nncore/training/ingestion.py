@@ -125,10 +125,9 @@ def _for_its_task(source: Source, roles: Roles, settings: Train, engine: Engine,
         partial(_profiled, source, settings=settings, engine=engine, run=run),
         task.asked_task(settings),
     )
-    is_numeric = roles.may_be_amount and source.survey.columns[roles.label.name].kind == "number"
     if wanted == "regression" and source.survey.columns[roles.label.name].kind != "number":
         raise UserError(f"The task is regression, but the label {roles.label.name!r} does not hold numbers.")
-    if wanted == "classification" or not (wanted or is_numeric):
+    if wanted == "classification" or not (wanted or roles.may_be_amount):
         return read(roles)
     if not wanted:
         with suppress(TooManyClasses):

@@ -16,7 +16,6 @@ from nncore.features.profile import Profile
 from nncore.features.split import Split
 from nncore.network.targets import output_units
 from nncore.sources import Found, Names
-from nncore.sources.convert import is_number
 from nncore.spec import Train
 from nncore.training.patterns import Entities, Patterns
 
@@ -45,6 +44,8 @@ class Roles:
     earlier_key: tuple[ColumnSpec, ...]
     #: The columns that the rows of one entity share.
     group: tuple[ColumnSpec, ...] = ()
+    #: Whether the label holds numbers, and no setting has made them categories.
+    may_be_amount: bool = False
     #: The column that names the entities. It is no feature of the members, but each value gets an effect of its own.
     entity: ColumnSpec | None = None
     #: A date that differs among an entity's rows, and whether new rows may well be of new entities.
@@ -57,11 +58,6 @@ class Roles:
         return tuple(
             dict.fromkeys(spec for spec in (*self.features, self.time, self.id, *self.group) if spec)
         )
-
-    @property
-    def may_be_amount(self) -> bool:
-        """Whether the label holds numbers, and no setting has made them categories."""
-        return is_number(self.label_type) and self.label_type != pa.bool_() and self.label.kind == "category"
 
     def as_amount(self) -> Self:
         return replace(self, label=self.label._replace(kind="number"))
@@ -247,6 +243,7 @@ def assign(source: Source, settings: Train, earlier: Split | None = None) -> Rol
         frozenset(name for name, found in columns.items() if pa.types.is_integer(found.type)),
         tuple(spec(name, w.kind) for name, w in key if name and kept),
         tuple(spec(name, kind) for name, kind in shared if name),
+        columns[label].kind == "number" and chosen.get(label) != "category",
     )
 
 
