@@ -121,7 +121,8 @@ def _perform(request: Request, move: Callable[[Pipeline], Result] | None = None)
         except Exception as error:
             failed = outcome.failed(error)
         except BaseException as ending:
-            if known and not isinstance(ending, KeyboardInterrupt) and not runner.cancelled(flow_run):
+            # Only Prefect knows whether a deployment's run crashed or was cancelled, so that is left to its hook.
+            if known and not (flow_run.deployment_id or isinstance(ending, KeyboardInterrupt)):
                 tell(known, results, CRASHED, request.flow)
             raise
         with _only_warning(run, "The run could not be labelled"):

@@ -10,10 +10,9 @@ from typing import Any
 from uuid import UUID
 
 import psutil
-from httpx import HTTPError
 from prefect.client.orchestration import SyncPrefectClient, get_client
 from prefect.client.schemas.filters import FlowRunFilter
-from prefect.client.schemas.objects import FlowRun, StateType
+from prefect.client.schemas.objects import FlowRun
 from prefect.client.schemas.sorting import FlowRunSort
 from prefect.exceptions import ObjectNotFound
 from prefect.states import Cancelled, Crashed
@@ -75,13 +74,6 @@ def mark_crashed(deployments: list[UUID], *, anywhere: bool) -> list[FlowRun]:
                 client.set_flow_run_state(run.id, Crashed(message="Its `serve` was killed."), force=True)
                 crashed.append(run)
     return crashed
-
-
-def cancelled(run: FlowRun) -> bool:
-    """Whether someone has asked for this run to stop."""
-    with suppress(HTTPError, ObjectNotFound), get_client(sync_client=True) as client:
-        return client.read_flow_run(run.id).state_type in (StateType.CANCELLING, StateType.CANCELLED)
-    return False
 
 
 def _runs(
