@@ -23,6 +23,7 @@ lint: $(VENV)/.test
 bench: $(VENV)/.bench
 	$(BIN)/python benchmarks/run.py
 	$(BIN)/python benchmarks/quality.py
+	$(BIN)/python benchmarks/amounts.py
 	$(BIN)/python benchmarks/nights.py
 
 # The oldest versions that pyproject.toml allows, in an environment of their own.

@@ -1,32 +1,11 @@
-"""The targets, and the ways in which results are held to agree."""
+"""The ways in which results are held to agree."""
 
 import numpy as np
 import polars as pl
 
-from harness import Goal, printed
+from harness import printed
 
 TOLERANCE = 1e-4
-
-
-def at_least(ratio):
-    return Goal(f"≥ {ratio:g}x", lambda own, other: own["seconds"] >= ratio * other["seconds"])
-
-
-def at_most(ratio, plus=0):
-    text = f"≤ {ratio:g}x" + (f" + {plus} s" if plus else "")
-    return Goal(text, lambda own, other: own["seconds"] <= ratio * other["seconds"] + plus)
-
-
-def within(seconds):
-    return Goal(f"< {seconds:g} s", lambda own, _: own["seconds"] < seconds)
-
-
-def under(gigabytes):
-    return Goal(f"< {gigabytes:g} GB", lambda own, _: own["peak"] < gigabytes * 1e9)
-
-
-def reaches(accuracy):
-    return Goal(f"accuracy ≥ {accuracy:.1%}", lambda own, _: own["accuracy"] >= accuracy)
 
 
 def _sample(out):
@@ -60,9 +39,20 @@ def like_predictions(least):
     return check
 
 
-def same_values(ours, theirs):
-    gap = float(np.abs(np.subtract(printed(ours)["values"], printed(theirs)["values"])).max())
-    return gap < TOLERANCE, f"J and gradient to {gap:.0e}"
+def log_losses(labelled):
+    """For models that differ: the log loss of each one's scores of the rows in this file."""
+
+    def log_loss(out):
+        scores = pl.scan_parquet(out / "*.parquet")
+        rows = scores.join(pl.scan_parquet(labelled).select("id", "y"), on="id")
+        right = pl.when(pl.col("y") == 1).then("probability_1").otherwise("probability_0").cast(pl.Float64)
+        return rows.select(-right.log().mean()).collect().item()
+
+    def check(ours, theirs):
+        a, b = (log_loss(out / "scores" if (out / "scores").exists() else out) for out in (ours, theirs))
+        return True, f"log loss {b:.4f} to {a:.4f}"
+
+    return check
 
 
 def no_worse(key, margin):

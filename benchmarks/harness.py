@@ -37,17 +37,6 @@ ENVIRONMENT = os.environ | {
 }
 
 
-class Skip(Exception):
-    """Why a case cannot run here."""
-
-
-@dataclass(frozen=True)
-class Goal:
-    text: str
-    #: Given a contender's result, and that of the one it is set against.
-    met: Callable[[dict, dict], bool]
-
-
 @dataclass(frozen=True)
 class Contender:
     """In its commands, {out} is a path of its own that does not exist yet.
@@ -60,7 +49,6 @@ class Contender:
     command: list
     #: The contender whose time divides this one's, and whose result `check` compares with.
     against: str = ""
-    goals: tuple[Goal, ...] = ()
     #: Given the other's folder and this one's: whether they agree, and in what.
     check: Callable[[Path, Path], tuple[bool, str]] | None = None
     #: An untimed command whose JSON is added to what the first printed.
@@ -136,7 +124,7 @@ def _run(contender):
     shutil.rmtree(out, ignore_errors=True)
 
     def filled(command):
-        return [out if part == "{out}" else part for part in command]
+        return [str(part).replace("{out}", str(out)) for part in command]
 
     with contender.around() as more:
         os.sync()  # Or this run would pay for writing out what the last one left in the page cache.

@@ -4,14 +4,13 @@ import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from pathlib import Path
 
 import polars as pl
 import pyarrow.parquet as pq
 
 import generate
 import twins
-from harness import WORK, Skip, execute, thetapipe
+from harness import WORK, execute, thetapipe
 
 LABELLED = ["--label", "y", "--id", "id"]
 _narrow = partial(generate.table, numbers=2, cardinalities=(1000,))
@@ -20,24 +19,18 @@ _other = partial(generate.table, numbers=11, cardinalities=(2, 30, 5000))
 _columns = partial(generate.pixels, as_list=False)
 
 
-def _sorted(rows, seed):
-    return generate.vectors(rows, seed).sort_by("y")
-
-
 #: The generator, the number of files, the rows of each at scale 1, and the format.
 DATA = {
     "table": (generate.table, 20, 1_000_000, "parquet"),
+    "flights": (generate.flights, 10, 1_000_000, "parquet"),
     "table-csv": (generate.table, 1, 8_000_000, "csv"),
     "pixel-list": (generate.pixels, 16, 100_000, "parquet"),
     "pixel-columns": (_columns, 16, 100_000, "parquet"),
     "text": (generate.text, 4, 50_000, "parquet"),
     "libsvm": (generate.libsvm, 4, 125_000, "svm"),
-    "million": (partial(generate.libsvm, features=10**6, count=50, classes=2), 4, 250_000, "svm"),
-    "vectors": (generate.vectors, 40, 250_000, "parquet"),
-    "sorted": (_sorted, 1, 1_000_000, "parquet"),
     "wide": (_wide, 2, 100_000, "parquet"),
     "narrow": (_narrow, 4, 1_000_000, "parquet"),
-    "small-files": (_other, 1000, 1000, "parquet"),
+    "small-files": (_other, 10_000, 1000, "parquet"),
     "one-group": (_other, 1, 4_000_000, "group.parquet"),
     "csv": (_other, 1, 1_000_000, "csv"),
     "jsonl": (_other, 1, 1_000_000, "jsonl"),
@@ -45,7 +38,9 @@ DATA = {
 #: Single files of other rows, to fit models and test them on. They do not shrink with the scale.
 SAMPLES = {
     "table-sample": (generate.table, 1, 100_000, "parquet"),
-    "vectors-sample": (generate.vectors, 1, 100_000, "parquet"),
+    "table-training": (generate.table, 1, 200_000, "parquet"),
+    "table-small": (generate.table, 1, 10_000, "parquet"),
+    "flights-training": (partial(generate.flights, training=True), 1, 200_000, "parquet"),
     "pixel-list-sample": (generate.pixels, 1, 5000, "parquet"),
     "pixel-columns-sample": (_columns, 1, 5000, "parquet"),
     "text-sample": (generate.text, 1, 4000, "parquet"),
@@ -61,12 +56,6 @@ MODELS = {
     "text": ("text-sample", [*LABELLED, "--hidden", 32, "--text", "text"], twins.text),
     "libsvm": ("libsvm-sample", ["--hidden", 64, "--output", "softmax", "--steps", 2], twins.libsvm),
 }
-
-
-def public(name):
-    if not os.getenv("THETAPIPE_TEST_DATA"):
-        raise Skip("it needs the public data, and THETAPIPE_TEST_DATA is not set")
-    return Path(os.environ["THETAPIPE_TEST_DATA"], name).resolve()
 
 
 def write(rows, path):
@@ -124,12 +113,24 @@ class Inputs:
     def __getitem__(self, name):
         """A folder of files."""
         if name in SAMPLES:
-            return _cached(WORK / "samples" / name, partial(_files, *SAMPLES[name], 5000))
+            return _cached(
+                WORK / "samples" / name,
+                partial(_files, *SAMPLES[name], 5000 + name.endswith(("-training", "-small"))),
+            )
         make, _, _, ending = DATA[name]
         return _cached(self.root / name, partial(_files, make, *self._shape(name), ending, 0))
 
     def files(self, name, count=None):
         return sorted(self[name].iterdir())[:count]
+
+    def first(self, name, count):
+        """A folder of the first so many files."""
+
+        def make(folder):
+            for file in self.files(name, count):
+                os.link(file, folder / file.name)
+
+        return _cached(self.root / f"{name}-{count}", make)
 
     def model(self, name):
         """A folder with the registry `model`, and the peers' copies beside it."""
@@ -151,14 +152,6 @@ class Inputs:
                 registry.commit(model, record)
 
         return _cached(self.root / "versions", make)
-
-    def mnist(self):
-        source = public("mnist/train.parquet")
-
-        def make(folder):
-            pq.write_table(pq.read_table(source)[: self.scaled(60_000)], folder / "train.parquet", 10_000)
-
-        return _cached(self.root / "mnist", make)
 
     def prepare(self):
         for name in [*DATA, *SAMPLES]:

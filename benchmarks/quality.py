@@ -1,9 +1,6 @@
-"""How good the default model is and how soon it is there, beside its peers.
+"""How good the default classifier is and how soon it is there, beside CatBoost and LightGBM.
 
-python benchmarks/quality.py [defaults] [race] [TABLE...]
-
-Test rows decide nothing for thetapipe. In the race, each figure is the median of three seeds, and each peer gets
-the best of several rates and batch sizes, chosen by its test accuracy, which favours the peers.
+python benchmarks/quality.py [TABLE...]
 """
 
 import harness  # noqa: F401  # isort: skip  # It clears the BLAS settings before NumPy loads.
@@ -15,22 +12,14 @@ import warnings
 from typing import NamedTuple
 
 import numpy as np
-import scipy.sparse
 
 import tables
 from nncore.arrays.connect import engine_for
 from nncore.evaluation.labelled import Source
-from nncore.features.buffers import matrix
-from nncore.features.indexed import rows_of
 from nncore.run import Run
 from nncore.sources import table_pieces
 from nncore.spec import Train
 from nncore.training.fit import Fitting, fit
-from racers import PEERS, ours
-
-SEEDS = range(3)
-#: The hidden layer, and the test accuracy to reach.
-RACES = {"mnist": (256, 0.977), "letter": (256, 0.955), "newsgroups": (64, 0.855)}
 
 
 class Result(NamedTuple):
@@ -46,14 +35,7 @@ class Result(NamedTuple):
 
 
 def features(table):
-    """What a user of scikit-learn would hold: a data frame, or a matrix for pixels and words."""
-    if table.column_names != ["x", "y"]:
-        return table.drop_columns("y").to_pandas(strings_to_categorical=True)
-    column = table["x"].combine_chunks()
-    if hasattr(column.type, "list_size"):
-        return matrix(column).astype(np.float32) / 255
-    rows = rows_of(column)
-    return scipy.sparse.csr_matrix((rows.value, rows.index, rows.start), (len(column), 130_107))
+    return table.drop_columns("y").to_pandas(strings_to_categorical=True)
 
 
 # A contender trains on a table. It returns its classes, a function that gives their probabilities, and its metrics.
@@ -160,35 +142,7 @@ def defaults(names):
             summary(title, chosen)
 
 
-def race(names):
-    print("| Data, hidden units, accuracy | thetapipe | from the raw table |", " | ".join(PEERS), "| Ratio |")
-    print("|---" * (4 + len(PEERS)) + "|")
-    for name in (name for name in names if name in RACES):
-        (hidden, goal), data = RACES[name], tables.load(name)
-        own, whole = np.median([ours(data, hidden, goal, seed) for seed in SEEDS], axis=0)
-        x, test = features(data.train), features(data.test)
-        if hasattr(x, "columns"):
-            x, test = (((part - x.mean()) / x.std()).to_numpy(np.float32) for part in (x, test))
-        classes, y = np.unique(data.train["y"].to_numpy(), return_inverse=True)
-        problem = x, y, test, np.searchsorted(classes, data.test["y"].to_numpy())
-        theirs = [peer.best(problem, hidden, goal, SEEDS) for peer in PEERS.values()]
-        cells = [
-            f"{seconds:.2f} s" if np.isfinite(seconds) else "not reached" for seconds in (own, whole, *theirs)
-        ]
-        print(
-            f"| {name}, {hidden}, {goal:.1%} |",
-            " | ".join(cells),
-            f"| {min(theirs) / own:.1f}x |",
-            flush=True,
-        )
-
-
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     logging.getLogger("thetapipe").setLevel(logging.ERROR)
-    parts = [part for part in (defaults, race) if part.__name__ in sys.argv] or [defaults, race]
-    for part in parts:
-        part(
-            [name for name in sys.argv[1:] if name not in ("defaults", "race")]
-            or tables.TUNED + tables.UNSEEN + tables.MATRICES
-        )
+    defaults(sys.argv[1:] or tables.TUNED + tables.UNSEEN + tables.MATRICES)

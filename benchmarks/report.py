@@ -9,7 +9,7 @@ import numpy as np
 import psutil
 from threadpoolctl import threadpool_info
 
-PACKAGES = "numpy numba pyarrow dask polars onnxruntime pandas scikit-learn dask-ml pyspark jax torch"
+PACKAGES = "numpy numba pyarrow dask polars onnxruntime pandas scikit-learn catboost lightgbm"
 
 
 def _version(package):
@@ -35,7 +35,7 @@ def machine():
 
 def _cells(name, result):
     if "error" in result:
-        return [name, *[""] * 7, "FAILED"]
+        return [name, *[""] * 6, "FAILED"]
     rows, seconds, runs = result["rows"], result["seconds"], len(result["runs"])
     check = result.get("check", "") + ("" if result.get("agrees", True) else " (DISAGREES)")
     accuracy = f"accuracy {result['accuracy']:.2%}" if result["accuracy"] and not check else ""
@@ -47,7 +47,6 @@ def _cells(name, result):
         f"{float(f'{rows / seconds:.3g}'):,.0f}" if rows else "",
         f"{result['peak'] / 1e6:,.0f}",
         f"{result['ratio']:.2f}x" if "ratio" in result else "",
-        ", ".join(f"{text} {'met' if met else 'MISSED'}" for text, met in result["goals"].items()),
         "; ".join(filter(None, [check, accuracy, result["note"]])),
     ]
 
@@ -61,10 +60,9 @@ def table(case):
         "Rows/s",
         "Peak MB",
         "Time ratio",
-        "Target",
         "Agreement, notes",
     ]
-    lines = [head, ["---", *["--:"] * 6, "---", "---"], *(_cells(*pair) for pair in case["results"].items())]
+    lines = [head, ["---", *["--:"] * 6, "---"], *(_cells(*pair) for pair in case["results"].items())]
     return f"### {case['title']}\n\n" + "".join(f"| {' | '.join(cells)} |\n" for cells in lines)
 
 
@@ -76,7 +74,7 @@ def plot(cases, path):
         f"{name}: {peer}": result["ratio"]
         for name, case in cases.items()
         for peer, result in case["results"].items()
-        if result.get("peer") and "ratio" in result and not peer.startswith("Limit")
+        if result.get("peer") and "ratio" in result
     }
     figure = Figure(figsize=(9, 1 + 0.26 * len(bars)), layout="constrained")
     axes, ratios = figure.subplots(), np.array(list(bars.values()))

@@ -8,7 +8,7 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 
-from harness import HERE, WORK, Skip, race  # isort: skip  # It clears the BLAS settings before NumPy loads.
+from harness import HERE, WORK, race  # isort: skip  # It clears the BLAS settings before NumPy loads.
 
 import report
 from cases import CASES
@@ -16,14 +16,12 @@ from inputs import Inputs
 
 
 def _judged(contenders, results):
-    """The results with their ratios and targets. Those of contenders that did not run this time are older."""
+    """The results with their ratios. Those of contenders that did not run this time are older."""
     for contender in contenders:
         own, other = results.get(contender.name, {}), results.get(contender.against, {})
         if "seconds" not in own:
             continue
-        comparable = "seconds" in other or not contender.against
         own["peer"] = contender.peer
-        own["goals"] = {goal.text: goal.met(own, other) for goal in contender.goals if comparable}
         if "seconds" in other:
             own["ratio"] = own["seconds"] / other["seconds"]
     return {contender.name: results[contender.name] for contender in contenders if contender.name in results}
@@ -72,11 +70,7 @@ def main():
     print(stored["machine"], end="\n\n")
     for name in options.cases or CASES:
         started = time.monotonic()
-        try:
-            case = _run_case(name, inputs, stored["cases"].get(name, {}).get("results", {}), options)
-        except Skip as reason:
-            print(f"Skipped {name}: {reason}.\n")
-            continue
+        case = _run_case(name, inputs, stored["cases"].get(name, {}).get("results", {}), options)
         stored["cases"][name] = case
         file.write_text(json.dumps(stored, indent=1))
         print(report.table(case), f"{name} took {time.monotonic() - started:.0f} s.\n", sep="\n", flush=True)

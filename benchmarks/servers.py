@@ -1,6 +1,5 @@
-"""A Dask cluster and a Prefect server on 127.0.0.1, each for as long as its context lasts."""
+"""A Prefect server on 127.0.0.1, for as long as its context lasts."""
 
-import importlib
 import secrets
 import subprocess
 import sys
@@ -9,25 +8,6 @@ from contextlib import contextmanager
 from harness import ENVIRONMENT
 
 _SERVE = "from thetapipe.serving import server; print(server.start(ui=True), flush=True); import sys; sys.stdin.read()"
-
-
-def _import_flows():
-    for name in ("training.train", "scoring.piece"):
-        importlib.import_module(f"nncore.{name}")
-
-
-@contextmanager
-def cluster(workers):
-    """Yields the options that point a command at so many worker processes, of one thread each."""
-    from distributed import LocalCluster
-
-    local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "worker_dashboard_address": None}
-    with (
-        LocalCluster(n_workers=workers, threads_per_worker=1, memory_limit=0, **local) as running,
-        running.get_client() as client,
-    ):
-        client.run(_import_flows)  # A standing cluster has done so long ago.
-        yield ["--scheduler", running.scheduler_address]
 
 
 @contextmanager

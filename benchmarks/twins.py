@@ -121,14 +121,11 @@ def table(model, folder, sample):
     if knotted:
         return
     first = np.concatenate([w, *(rows[:-1] for rows in tables)])
-    np.savez(folder / "weights.npz", w=first, b=b, w2=w2, b2=b2)
     frame = pd.read_parquet(sample)
     coded = frame.assign(**{name: pd.Categorical(frame[name], v).codes for name, v in vocabularies.items()})
-    for kind, rows in {"strings": frame, "codes": coded}.items():
-        one_hot = OneHotEncoder(handle_unknown="ignore", sparse_output=False, dtype=np.float32)
-        encoder = make_column_transformer(("passthrough", list(numbers)), (one_hot, list(categories)))
-        pipeline = make_pipeline(encoder.fit(rows), _mlp([(first, b), (w2, b2)], 2))
-        joblib.dump(pipeline, folder / f"{kind}.joblib")
+    one_hot = OneHotEncoder(handle_unknown="ignore", sparse_output=False, dtype=np.float32)
+    encoder = make_column_transformer(("passthrough", list(numbers)), (one_hot, list(categories)))
+    joblib.dump(make_pipeline(encoder.fit(coded), _mlp([(first, b), (w2, b2)], 2)), folder / "codes.joblib")
 
 
 def pixels(model, folder, sample):

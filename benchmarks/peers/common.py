@@ -3,6 +3,7 @@
 import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
 from pathlib import Path
 
 import numpy as np
@@ -36,6 +37,7 @@ def write_scores(path, keys, probabilities):
     columns = keys | {"prediction": probabilities.argmax(axis=1)}
     columns |= {f"probability_{k}": p for k, p in enumerate(np.ascontiguousarray(probabilities.T))}
     table = pa.table(columns | {"model_version": np.ones(len(probabilities), np.int32)})
+    table = table.append_column("scored_at", pa.repeat(pa.scalar(datetime.now(UTC)), len(table)))
     table = table.cast(pa.schema([field.with_nullable(False) for field in table.schema]))
     path.parent.mkdir(exist_ok=True)
     pq.write_table(table, path, compression="none", use_dictionary=False, write_statistics=False)

@@ -6,6 +6,7 @@ core, over tiles that stay in cache.
 
 import json
 import sys
+from datetime import UTC, datetime
 from pathlib import Path
 
 import numpy as np
@@ -56,6 +57,7 @@ out.mkdir()
         probability_0=1 - p,
         probability_1=p,
         model_version=pl.lit(1, pl.Int32),
+        scored_at=datetime.now(UTC),
     )
     .sink_parquet(out / "scores.parquet", compression="uncompressed", statistics=False)
 )

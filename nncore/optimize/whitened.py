@@ -51,6 +51,8 @@ ATTEMPTS = 12
 EPOCH_STEPS, LEAST_BATCH_ROWS = 400, 16
 #: The first learnt λ is this times the inputs' total variance over m, but at least the second number.
 FIRST_LAMBDA, LEAST_FIRST_LAMBDA = 100, 2
+#: In a regression, λ is in proportion to the noise, which is first taken to be that of this mean loss.
+FIRST_LOSS = 0.1
 #: The bounds of a learnt λ, and its lower bound in a warm start.
 LEAST_LAMBDA, MOST_LAMBDA, LEAST_WARM_LAMBDA = 1e-6, 30, 0.3
 
@@ -123,9 +125,8 @@ class Whitened:
             w[0] = rng.standard_normal(w.shape[1]) * FIRST_SPREAD / 2 - mean @ w[1:]
         lams = np.full(len(network.thetas), objective.lam)
         if self.learns_penalty:  # Many inputs for few rows would overfit before the evidence could act.
-            lams[:] = np.clip(
-                max(LEAST_FIRST_LAMBDA, FIRST_LAMBDA * variances.sum() / m), *self._lambda_range(m)
-            )
+            first = max(LEAST_FIRST_LAMBDA, FIRST_LAMBDA * variances.sum() / m)
+            lams[:] = np.clip(first * network.loss.dispersion(FIRST_LOSS), *self._lambda_range(m))
             lams[1:] *= 2
         accumulators = np.zeros((0, 2), self.dtype)
         if network.sizes[0] > self.head:
