@@ -25,7 +25,7 @@ from nncore.run import Noting, Run, task
 from nncore.spec import Pipeline
 from nncore.store.registry import Registry
 
-TRACKED = ("rows", "cost", "accuracy", "log_loss", "auc", "rmse", "mae", "r2")
+TRACKED = ("rows", "cost", "accuracy", "log_loss", "auc", "average_precision", "flagged", "rmse", "mae", "r2")
 
 
 @dataclass(frozen=True, eq=False)
@@ -163,6 +163,7 @@ def evaluate_cost(this: Evaluation, pieces: list[Bundle]) -> dict[str, Any]:
         "version": this.version,
         "lambda": lam,
         **outcomes.metrics(model.network, lam, model.target),
+        **outcomes.plotted(model.target),
         "trained_on": trained_on,
         "not_trained_on": later if trained_on else None,
         **model.thresholds(),

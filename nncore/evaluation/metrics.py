@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from nncore.evaluation.ranking import curves, rank_bins, rank_places, ranking
 from nncore.evaluation.residuals import Errors
 from nncore.features.target import Target
 from nncore.network.block import Block
@@ -16,8 +17,6 @@ from nncore.network.propagation import summed
 from nncore.network.targets import one_hot
 from nncore.network.theta import Array, Network
 
-#: Log odds are counted in bins that are narrowest near 0, and reach to ± this.
-REACH = 100.0
 CONFUSED_CLASSES = 200
 
 
@@ -39,28 +38,9 @@ def mean_loss(network: Network, decision: Decision, block: Block) -> float:
     return float(summed_losses(network, [decision], block)[0]) / block.m
 
 
-def bin_edges(bins: int) -> Array:
-    """The log odds at which each bin begins."""
-    return np.asarray(np.sinh((np.arange(bins) / bins * 2 - 1) * np.arcsinh(REACH)))
-
-
-def rank_bins(output_units: int) -> int:
-    return min(2**14, max(256, 2**17 // output_units))
-
-
-def rank_places(odds: Array, y: Array) -> Array:
-    """Where each row's log odds fall in a flat histogram of output unit × (no, yes) × bin."""
-    bins = rank_bins(odds.shape[1])
-    places = ((np.arcsinh(odds) / np.arcsinh(REACH) + 1) * (bins / 2)).clip(0, bins - 1).astype(np.intp)
-    places += (2 * np.arange(odds.shape[1]) + y) * bins
-    return np.asarray(places)
-
-
-def area_under_curve(ranks: Array) -> float | None:
-    """The mean AUC of the output units that saw rows of both kinds."""
-    no, yes = ranks[:, 0], ranks[:, 1]
-    pairs, ordered = no.sum(axis=1) * yes.sum(axis=1), (yes * (no.cumsum(axis=1) - no / 2)).sum(axis=1)
-    return float((ordered[pairs > 0] / pairs[pairs > 0]).mean()) if pairs.any() else None
+def flagging(sums: Array, m: float) -> dict[str, float]:
+    """For two classes, the shares of the rows that are positive, that are predicted so, and that are both."""
+    return dict(zip(("positive_share", "flagged", "true_positive_share"), (sums / m).tolist(), strict=True))
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,9 +99,6 @@ class Outcomes:
     def __add__(self, other: Self) -> Self:
         return type(self)(*(a + b for a, b in zip(vars(self).values(), vars(other).values(), strict=True)))
 
-    def auc(self) -> float | None:
-        return area_under_curve(self.ranks)
-
     @property
     def mean_loss(self) -> float:
         return self.log_loss / self.m
@@ -132,19 +109,26 @@ class Outcomes:
     def metrics(self, network: Network, lam: float, target: Target, gain: float = 0.0) -> dict[str, Any]:
         """`gain` is what averaging saves of the loss, where the rows were predicted by single members."""
         true, chosen, both = self.by_class
+        guessed = true[np.argmax(target.prior)] / self.m if target.prior and not target.multilabel else None
         return {
             "rows": self.rows,
             "cost": cost(network, Totals(self.m, self.loss, np.zeros(0)), lam),
             "accuracy": self.correct / self.m,
+            "guess_accuracy": None if guessed is None else float(guessed),
             "log_loss": self.mean_loss - gain,
             "guess_log_loss": self.guess_loss(target) if target.prior else None,
-            "auc": self.auc(),
+            **ranking(self.ranks, target),
+            **(flagging(self.by_class[:, target.positive], self.m) if target.is_binary else {}),
             "classes": target.names,
             "precision": (both / np.where(chosen > 0, chosen, 1)).tolist(),
             "recall": (both / np.where(true > 0, true, 1)).tolist(),
             "support": _counts(true),
             "confusion": _counts(self.confusion) or None,
         }
+
+    def plotted(self, target: Target) -> dict[str, Any]:
+        """What a report plots."""
+        return curves(self.ranks, target)
 
 
 Tally = Outcomes | Errors

@@ -5,6 +5,8 @@ from typing import Any, Self
 
 import numpy as np
 
+from nncore.evaluation.ranking import rounded
+from nncore.features.buffers import to_numpy
 from nncore.features.target import Target
 from nncore.network.block import Block
 from nncore.network.cost import Totals, cost, weighted_loss
@@ -29,12 +31,14 @@ class Errors:
     @classmethod
     def of_logits(cls, network: Network, estimate: Estimate, block: Block, z: Array) -> Self:
         assert block.labels is not None
-        y, h = block.labels, estimate.means(z)
         w = np.ones(len(block)) if block.weights is None else block.weights.astype(np.float64)
-        terms = np.stack([(h - y) ** 2 / 2, np.abs(h - y), y, y * y])
-        sums = np.append(weighted_loss(network, z.copy(), block)[0], terms @ w)
-        keys = np.random.default_rng([len(block), int(abs(sums[1]) % 1 * 2**30)]).random(len(block))
-        return cls(len(block), block.m, sums, _lowest(np.stack([keys, y, h])))
+        return cls.of(block.labels, estimate.means(z), w, weighted_loss(network, z.copy(), block)[0])
+
+    @classmethod
+    def of(cls, y: Array, h: Array, w: Array, unit_loss: float = 0.0) -> Self:
+        sums = np.append(unit_loss, np.stack([(h - y) ** 2 / 2, np.abs(h - y), y, y * y]) @ w)
+        keys = np.random.default_rng([len(y), int(abs(sums[1]) % 1 * 2**30)]).random(len(y))
+        return cls(len(y), float(w.sum()), sums, _lowest(np.stack([keys, y, h])))
 
     def __add__(self, other: Self) -> Self:
         both = _lowest(np.hstack([self.sample, other.sample]))
@@ -48,27 +52,27 @@ class Errors:
         """Of always predicting the training rows' mean, which is 0."""
         return float(self.sums[4] / self.m / 2)
 
-    def metrics(self, network: Network, lam: float, target: Target, gain: float = 0.0) -> dict[str, Any]:
+    def figures(self, target: Target, gain: float = 0.0) -> dict[str, Any]:
         _, loss, absolute, mean, square = (self.sums / self.m).tolist()
-        variance, (actual, predicted) = (
-            square - mean**2,
-            (target.values(each).to_pylist() for each in self.sample[1:]),
-        )
+        variance = square - mean**2
         return {
             "rows": self.rows,
-            "cost": cost(network, Totals(self.m, float(self.sums[0]), np.zeros(0)), lam),
             "rmse": target.figure(loss - gain),
             "mae": absolute * target.figure(0.5),
             "r2": 1 - 2 * (loss - gain) / variance if variance > 1e-12 * square else None,
             "guess_rmse": target.figure(self.guess_loss(target)),
-            "sample": {"actual": _rounded(actual), "predicted": _rounded(predicted)},
         }
+
+    def metrics(self, network: Network, lam: float, target: Target, gain: float = 0.0) -> dict[str, Any]:
+        totals = Totals(self.m, float(self.sums[0]), np.zeros(0))
+        return self.figures(target, gain) | {"cost": cost(network, totals, lam)}
+
+    def plotted(self, target: Target) -> dict[str, Any]:
+        """What a report plots."""
+        actual, predicted = (rounded(to_numpy(target.values(each)), 6) for each in self.sample[1:])
+        return {"sample": {"actual": actual, "predicted": predicted}}
 
 
 def _lowest(sample: Array) -> Array:
     count = min(PLOTTED_ROWS, sample.shape[1])
     return sample[:, np.sort(np.argpartition(sample[0], count - 1)[:count])] if count else sample
-
-
-def _rounded(values: list[float]) -> list[float]:
-    return [float(f"{value:.6g}") for value in values]

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 
-from nncore.evaluation.metrics import area_under_curve, rank_bins, rank_places
+from nncore.evaluation.ranking import rank_bins, rank_places, ranking
 from nncore.features.buffers import list_parts, strings, text_bytes, to_numpy
 from nncore.features.columns import ColumnSpec
 from nncore.features.target import Target
@@ -51,7 +51,7 @@ class Figures:
         return {
             "rows": self.rows,
             "log_loss": self.log_loss / self.m,
-            "auc": area_under_curve(ranks.reshape(self.units, 2, -1)),
+            "auc": ranking(ranks.reshape(self.units, 2, -1), Target("", []))["auc"],
             "accuracy": self.correct / self.m,
             "guess_log_loss": self.guess_log_loss / self.m,
         }

@@ -107,7 +107,7 @@ class Registry:
         return dict(document["record"]) | stamps
 
     def summaries(self, versions: list[int] | None = None) -> list[Json]:
-        """A line for these versions, or all: version, created, checksum, rows, layers, accuracy, log_loss, passed."""
+        """A line for these versions, or all: version, created, checksum, rows, layers, passed, and figures."""
         found = self._written(versions := versions or self.versions())
         return [found.get(version) or _summarise(version, self._document(version)) for version in versions]
 
@@ -283,6 +283,7 @@ def _summarise(version: int, document: Json) -> Json:
         "layers": record.get("layers"),
         "accuracy": metrics.get("accuracy"),
         "log_loss": metrics.get("log_loss"),
+        **{key: metrics[key] for key in ("auc", "flagged", "rmse", "r2") if key in metrics},
         "passed": (record.get("gate") or {}).get("passed"),
     }
 

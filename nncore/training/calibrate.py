@@ -9,7 +9,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from nncore.evaluation.metrics import Tally, bin_edges, summed_losses, tally, weighted_sum
+from nncore.evaluation.metrics import Tally, summed_losses, tally, weighted_sum
+from nncore.evaluation.ranking import log_odds, probability
 from nncore.evaluation.uncertainty import BatchMeans
 from nncore.features.amount import Amount
 from nncore.features.target import Target
@@ -90,7 +91,8 @@ def of_ensemble(
     """An ensemble's metrics with a 95% interval, from the outcomes of single members and their standard error."""
     loss, reach = outcomes.mean_loss - gain, 1.96 * float(np.hypot(error, GAIN_ERROR * gain))
     interval = [target.figure(max(loss - reach, 0)), target.figure(loss + reach)]
-    return outcomes.metrics(network, 0.0, target, gain) | {f"{target.key}_interval": interval}
+    metrics = outcomes.metrics(network, 0.0, target, gain)
+    return metrics | {f"{target.key}_interval": interval} | outcomes.plotted(target)
 
 
 def _saved_by_two(one: Network, other: Network, decisions: list[Decision], block: Block) -> Array:
@@ -200,8 +202,8 @@ def _best_thresholds(
     values_by_unit = (
         merit[aim] if isinstance(aim, str) else -np.abs((true + false) / (yes + no) - aim["share"])
     )
-    edges, chosen = bin_edges(ranks.shape[2]), []
+    edges, chosen = log_odds(np.arange(ranks.shape[2]), ranks.shape[2]), []
     for unit, values in enumerate(values_by_unit):
         ties = np.flatnonzero(values >= values.max() - 1e-12)
-        chosen.append(float(1 / (1 + np.exp(-edges[ties[len(ties) // 2]]))) if ranks[unit, 1].any() else 0.5)
+        chosen.append(float(probability(edges[ties[len(ties) // 2]])) if ranks[unit, 1].any() else 0.5)
     return chosen

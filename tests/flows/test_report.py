@@ -30,7 +30,7 @@ def test_hostile_names_stay_text(cli, customers):
     for name in HOSTILE:
         assert f"<td>{html.escape(name)}</td>" in page
     assert "<script" not in page and "<a " not in page
-    assert re.findall(r"<img src=(.{16})", page) == ['"data:image/png;'] * 2
+    assert re.findall(r"<img src=(.{16})", page) == ['"data:image/png;'] * 3
     plan = cli("check job.yaml").out
     assert "[red]" in plan and "<script>\\x1b[2J[b](x)" in plan and "\x1b" not in plan
 
@@ -82,7 +82,8 @@ def test_the_report_has_every_part(cli, customers):
     )
     for part in [*parts.split("|"), results["train"]["gate"]["reason"]]:
         assert part in text
-    plots = ["Cost by step", "Confusion matrix", "Confusion matrix", "Loss by rows", "Log loss by evaluation"]
+    judged = ["Precision against recall, lift and calibration", "Confusion matrix"]
+    plots = [*judged, "Cost by step", *judged, "Log loss by rows", "Log loss by evaluation"]
     assert re.findall(r'alt="(.*?)"', page) == plots
 
 

@@ -226,4 +226,6 @@ def test_the_served_figures_are_those_of_the_evaluation(cli, job):
     pd.read_csv("inbox/a.csv")[["customer", "churn"]].to_csv("outcomes.csv", index=False)
     judged = cli("evaluate outcomes.csv --model m --scores scores --json").json
     done = cli("status churn.yaml")
-    assert done.status == 0 and f"On 600 rows with outcomes: log loss {judged['log_loss']:.4f}" in done.out
+    assert done.status == 0 and re.search(
+        f"On 600 rows with outcomes: .*log loss {judged['log_loss']:.4f}", done.out
+    )

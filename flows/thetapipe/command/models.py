@@ -12,8 +12,9 @@ from thetapipe.command.options import Json
 from thetapipe.command.terminal import note, say, say_json, say_table
 from thetapipe.jobs import whole_registry
 from thetapipe.reports import report
+from thetapipe.reports.figures import task_of
 from thetapipe.reports.markdown import as_page
-from thetapipe.reports.phrases import Result, count, measures, shape
+from thetapipe.reports.phrases import Result, count, shape
 from thetapipe.reports.report import sentences
 from thetapipe.serving import api
 
@@ -33,18 +34,20 @@ def list_(*, model: Model, json: Json = False) -> None:
     ]
     if json:
         return say_json({"champion": champion, "versions": versions})
+    figures = task_of(*versions).present(*versions)
     rows = [
         [
             each["version"],
             str(each["created"])[:19],
             shape(each["layers"]),
             f"{each['rows']:,}" if each.get("rows") else "",
-            *(measures(each).get(name, "") for name in ("accuracy", "log loss")),
+            *(figure.of(each) for figure in figures),
             each["standing"],
         ]
         for each in versions
     ]
-    return say_table(["Version", "Created (UTC)", "Layers", "Rows", "Accuracy", "Log loss", "Status"], rows)
+    titles = [figure.title for figure in figures]
+    return say_table(["Version", "Created (UTC)", "Layers", "Rows", *titles, "Status"], rows)
 
 
 def _as_it_stands(registry: Registry, version: int) -> Result:

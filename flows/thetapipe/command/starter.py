@@ -47,6 +47,8 @@ def write_starter(file: Path, job: Pipeline, plan: Result) -> None:
     data = [without_credentials(p) if "://" in p else os.path.relpath(p, folder) for p in job.train.data]
     given = {"data": data[0] if len(data) == 1 else data, "label": job.train.label, "id": job.train.id}
     lines = [f"  {key}: {_yaml(value)}" for key, value in given.items() if value]
+    task = "classification" if plan["classes"] else "regression"
+    lines.append(f"  {f'# task: {task}':<23} # as told from the label")
     if not job.train.id:
         lines.append("  # id: COLUMN            # names each row in the scores")
     if plan["group"]:

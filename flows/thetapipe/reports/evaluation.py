@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
-from thetapipe.reports import tables
+from thetapipe.reports import decisions, tables
+from thetapipe.reports.figures import listed, task_of
 from thetapipe.reports.markdown import image, section, table
-from thetapipe.reports.phrases import Result, count, listed, threshold
+from thetapipe.reports.phrases import Result, count
 from thetapipe.reports.sections import classes, curves, metrics_table, rejects
 
 
@@ -14,8 +15,8 @@ def sentences(result: Result) -> list[str]:
     return [
         f"Version {result['version']} on {count(result['rows'], 'row')}: {listed(result)}.",
         *_trained_on(result),
+        *decisions.sentences(result, result),
         f"Cost J(Θ) at λ = {result['lambda']:.3g}: {result['cost']:.6f}.",
-        *threshold(result),
     ]
 
 
@@ -36,21 +37,22 @@ def _served_sentences(result: Result) -> list[str]:
         "unmatched": "Left out, as they have no score: {}.",
         "repeated": "Left out, as a later outcome has the same id: {}.",
         "trained_on": "Left out, as the version that scored them had been trained on them: {}.",
-        "rescored": "Scored more than once, and judged by the first score: {}.",
+        "rescored": "Scored more than once, and judged by the first score: {}. For the score that was in "
+        "force when each outcome came about, give the outcomes a date column 'known_at'.",
     }
     return [
         f"The served scores of {count(result['rows'], 'row')}: {listed(result)}.",
-        f"Guessing has a log loss of {result['guess_log_loss']:.4f}.",
+        *decisions.sentences(result, result),
         *(text.format(count(result[key], "outcome")) for key, text in notes.items() if result[key]),
     ]
 
 
 def _served(result: Result) -> list[str]:
-    from thetapipe.reports import plots
+    from thetapipe.reports import status_plots
 
-    periods = result["by_period"]
+    periods, loss = result["by_period"], task_of(result).loss
     has_span = periods[0]["period"] != periods[-1]["period"]
-    plot = image("Served log loss by period", plots.served(periods)) if has_span else ""
+    plot = image(f"Served {loss.name} by period", status_plots.served(periods, loss)) if has_span else ""
     (header, versions), (by_period, rows) = tables.by_version(result), tables.by_period(result)
     # The newest come first, as a long table is cut short.
     return [
@@ -60,16 +62,16 @@ def _served(result: Result) -> list[str]:
 
 
 def details(result: Result) -> list[str]:
+    segments = section(f"By {result.get('by')}", table(*tables.by_segment(result)))
     if result.get("served"):
-        return [*_served(result), rejects(result)]
-    curve = result.get("learning_curve", [])
+        return [segments, *_served(result), *decisions.details(result), rejects(result)]
+    curve, sides = result.get("learning_curve", []), {side: side for side in ("training", "validation")}
     return [
+        segments,
+        *decisions.details(result),
         classes(result),
         section("Importance", table(*tables.importance(result))),
-        section(
-            "Learning curve",
-            curves("rows", "loss", curve, {side: side for side in ("training", "validation")}),
-        ),
+        section("Learning curve", curves("rows", task_of(result).loss.name, curve, sides)),
         rejects(result),
     ]
 
@@ -78,6 +80,7 @@ def track(track: Sequence[Result]) -> str:
     """Served figures are left out: each entry covers all the outcomes so far, so they are no series."""
     track = [each for each in track if not each.get("served")]
     points: list[Result] = [each | {"evaluation": number} for number, each in enumerate(track, 1)]
-    plot = curves("evaluation", "log loss", points, {"log_loss": "log loss"}) if len(points) > 1 else ""
+    loss = task_of(*track).loss
+    plot = curves("evaluation", loss.name, points, {loss.key: loss.name}) if len(points) > 1 else ""
     names = {f"{e['evaluation']}: version {e['version']}, {e['time'][:10]}": e for e in reversed(points)}
     return section("On later labels", plot, metrics_table(dict(names)), level=2)

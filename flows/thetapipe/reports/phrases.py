@@ -1,27 +1,10 @@
 """The phrases that the summaries of all flows share."""
 
-from collections.abc import Mapping
 from datetime import UTC, datetime
-from typing import Any, NamedTuple
+from typing import Any
 
 Result = dict[str, Any]
 """What a flow returns, and `--json` prints."""
-
-
-class Figure(NamedTuple):
-    """A figure that judges scores: its key in metrics, its name, and the key of what guessing would get."""
-
-    key: str
-    name: str
-    guess: str = ""
-
-    @property
-    def title(self) -> str:
-        return self.name[0].upper() + self.name[1:]
-
-
-#: The figures by which a status judges served scores. A lower loss is better.
-LOSS, RANKING = Figure("log_loss", "log loss", "guess_log_loss"), Figure("auc", "AUC")
 
 
 def count(number: int, noun: str) -> str:
@@ -30,20 +13,6 @@ def count(number: int, noun: str) -> str:
 
 def shape(layers: list[int]) -> str:
     return "-".join(map(str, layers))
-
-
-def measures(metrics: Mapping[str, Any]) -> dict[str, str]:
-    """The figures that judge a model, ready to show."""
-    formats = {"accuracy": ".2%", "log_loss": ".4f", "auc": ".4f"}
-    names = {"accuracy": "accuracy", "log_loss": "log loss", "auc": "AUC"}
-    shown = {names[k]: format(metrics[k], spec) for k, spec in formats.items() if metrics.get(k) is not None}
-    if interval := metrics.get("log_loss_interval"):
-        shown["log loss"] += f" (95% interval {interval[0]:.4f} to {interval[1]:.4f})"
-    return shown
-
-
-def listed(metrics: Mapping[str, Any]) -> str:
-    return ", ".join(f"{name} {value}" for name, value in measures(metrics).items())
 
 
 def left_out(result: Result) -> list[str]:

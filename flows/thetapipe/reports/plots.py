@@ -2,8 +2,6 @@
 
 import io
 from collections.abc import Mapping, Sequence
-from datetime import date
-from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -11,47 +9,20 @@ from matplotlib.ticker import MaxNLocator
 
 #: With more classes than these, the names on the axes and the counts in the cells would overlap.
 MAX_NAMED_CLASSES, MAX_COUNTED_CLASSES = 30, 12
-#: More marks than these would overlap too.
-MAX_MARKED_VERSIONS = 14
 
 
 def curves(
     x_name: str, y_name: str, xs: Sequence[float], lines: Mapping[str, Sequence[float | None]]
 ) -> bytes:
-    figure = Figure((6.4, 2.8))
-    axes = figure.add_axes((0.11, 0.17, 0.86, 0.79), xlabel=x_name, ylabel=y_name)
+    figure = Figure((6.4, 2.8), layout="constrained")
+    axes = figure.add_subplot(xlabel=x_name, ylabel=y_name)
     for name, ys in lines.items():
         if points := [(x, y) for x, y in zip(xs, ys, strict=True) if y is not None]:
             axes.plot(*zip(*points, strict=True), label=name, marker="." if len(points) < 40 else "")
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(frameon=False, loc="best" if len(xs) < 1000 else "upper right")
-    return _png(figure)
-
-
-def served(by_period: Sequence[Mapping[str, Any]]) -> bytes:
-    """The log loss of the served scores beside that of guessing, with a mark where another version takes over."""
-    periods: dict[date, list[Mapping[str, Any]]] = {}
-    for each in by_period:
-        periods.setdefault(date.fromisoformat(each["period"]), []).append(each)
-    figure, days = Figure((6.4, 2.8)), [day.toordinal() for day in periods]
-    axes, lines = figure.add_axes((0.11, 0.17, 0.86, 0.72), ylabel="log loss"), {}
-    for key, name, style in (("log_loss", "served", ".-"), ("guess_log_loss", "guessing", "k:")):
-        lines[key] = [
-            np.average([e[key] for e in own], weights=[e["rows"] for e in own]) for own in periods.values()
-        ]
-        axes.plot(days, lines[key], style, label=name)
-    versions = [max(own, key=lambda each: each["rows"])["version"] for own in periods.values()]
-    changes = [k for k, version in enumerate(versions) if not k or version != versions[k - 1]]
-    for k in changes[:: -(-len(changes) // MAX_MARKED_VERSIONS)]:
-        place = days[k], lines["log_loss"][k]
-        axes.annotate(f"v{versions[k]}", place, (0, -12), textcoords="offset points", ha="center", size=8)
-    ticks = slice(None, None, -(-len(days) // 5))
-    axes.set_xticks(days[ticks], [str(day) for day in periods][ticks])
-    axes.margins(x=0.08, y=0.15)
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(frameon=False, ncols=2, loc="lower left", bbox_to_anchor=(0, 0.98))
-    return _png(figure)
+    return png(figure)
 
 
 def confusion(classes: Sequence[str], counts: Sequence[Sequence[int]]) -> bytes:
@@ -77,7 +48,7 @@ def confusion(classes: Sequence[str], counts: Sequence[Sequence[int]]) -> bytes:
             text = str(matrix[row, column])
             points = min(9, 105 * side / k / len(text))
             axes.text(column + 1, row + 1, text, ha="center", va="center", color=colour, size=points)
-    return _png(figure)
+    return png(figure)
 
 
 def _label(number: int, name: str) -> str:
@@ -87,6 +58,6 @@ def _label(number: int, name: str) -> str:
     return name if len(name) <= 16 else name[:15] + "…"
 
 
-def _png(figure: Figure) -> bytes:
-    figure.savefig(png := io.BytesIO(), format="png", dpi=100, metadata={"Software": None})
-    return png.getvalue()
+def png(figure: Figure) -> bytes:
+    figure.savefig(file := io.BytesIO(), format="png", dpi=100, metadata={"Software": None})
+    return file.getvalue()

@@ -3,24 +3,29 @@
 from collections.abc import Sequence
 
 from thetapipe.reports import tables
+from thetapipe.reports.figures import task_of
 from thetapipe.reports.markdown import image, section, table
-from thetapipe.reports.phrases import Result, measures
+from thetapipe.reports.phrases import Result
 
 
-def metrics_table(by_name: dict[str, Result | None]) -> str:
-    shown = {
-        name: {"rows": f"{metrics['rows']:,}"} | measures(metrics)
-        for name, metrics in by_name.items()
-        if metrics
-    }
-    names = next(iter(shown.values()), {})
-    return table(["", *names], ([name, *(each.get(n, "") for n in names)] for name, each in shown.items()))
+def metrics_table(by_name: dict[str, Result | None], *, guessing: bool = False) -> str:
+    """With `guessing`, a last row has what that would get on the rows of the first."""
+    shown = {name: metrics for name, metrics in by_name.items() if metrics}
+    figures = task_of(*shown.values()).present(*shown.values())
+    rows = [
+        [name, f"{metrics['rows']:,}"]
+        + [f.of(metrics) + (f" ({f.interval(metrics)})" if f.interval(metrics) else "") for f in figures]
+        for name, metrics in shown.items()
+    ]
+    if guessing and shown:
+        rows.append(["Guessing", "", *(f.of_guessing(next(iter(shown.values()))) for f in figures)])
+    return table(["", "Rows", *(figure.title for figure in figures)], rows)
 
 
 def classes(metrics: Result) -> str:
     from thetapipe.reports import plots
 
-    counts = metrics["confusion"]
+    counts = metrics.get("confusion")
     plot = image("Confusion matrix", plots.confusion(metrics["classes"], counts)) if counts else ""
     return section("Classes", plot, table(*tables.classes(metrics)))
 
@@ -39,5 +44,5 @@ def curves(x: str, y: str, points: Sequence[Result], lines: dict[str, str]) -> s
         return ""
     from thetapipe.reports import plots
 
-    series = {name: [point[key] for point in points] for key, name in lines.items()}
-    return image(f"{y.capitalize()} by {x}", plots.curves(x, y, [point[x] for point in points], series))
+    series = {name: [point.get(key) for point in points] for key, name in lines.items()}
+    return image(f"{y[0].upper()}{y[1:]} by {x}", plots.curves(x, y, [point[x] for point in points], series))

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from datetime import timedelta
 
+from thetapipe.reports.figures import listed, task_of
 from thetapipe.reports.markdown import code, escape, image, section, table
-from thetapipe.reports.phrases import LOSS, RANKING, Result, count, listed, moment, when
-from thetapipe.reports.tables import Table, number
+from thetapipe.reports.phrases import Result, count, moment, when
+from thetapipe.reports.tables import Table, of_parts
 
 #: The terminal shows the served figures of so many periods, and a page those of so many, and as many versions.
 TERMINAL_PERIODS, PAGE_ROWS = 6, 15
@@ -55,16 +56,10 @@ def _served(status: Result) -> str:
         return "Not judged yet. That takes outcomes: give `data` under `evaluate`, and run it." * bool(
             status["scoring"]
         )
-    rank = f", {RANKING.name} {served[RANKING.key]:.4f}" if served.get(RANKING.key) is not None else ""
-    text = f"On {count(served['rows'], 'row')} with outcomes: {_against_guess(served)}{rank}."
+    text = f"On {count(served['rows'], 'row')} with outcomes: {listed(served)}."
     if (recent := served["recent"]) and recent["rows"] < served["rows"]:
-        text += f" On the {recent['rows']:,} since {recent['since']}: {_against_guess(recent)}."
+        text += f" On the {recent['rows']:,} since {recent['since']}: {listed(recent)}."
     return f"{text} Judged {when(served['time'], moment(status['time']))}."
-
-
-def _against_guess(figures: Result) -> str:
-    guess = f" (guessing: {figures[LOSS.guess]:.4f})" if figures.get(LOSS.guess) is not None else ""
-    return f"{LOSS.name} {number(figures.get(LOSS.key))}{guess}"
 
 
 def _training(status: Result) -> str:
@@ -124,28 +119,24 @@ def _schedule(each: Result) -> str:
     return f"{each['flow']} ({each['schedule']}): {state}."
 
 
-def _figures(each: Result) -> list[object]:
-    return [f"{each['rows']:,}", number(each.get(LOSS.key)), number(each.get(RANKING.key))]
-
-
 def by_period(status: Result, most: int) -> Table:
     """The newest periods, the newest first."""
     periods = (status["served"] or {}).get("by_period", [])[::-1][:most]
-    return ["Period", "Version", "Rows", LOSS.title, RANKING.title, f"{LOSS.title} of guessing"], [
-        [each["period"], each["version"], *_figures(each), number(each.get(LOSS.guess))] for each in periods
-    ]
+    return of_parts(periods, {"period": "Period", "version": "Version"})
 
 
 def _by_version(status: Result) -> Table:
     served = {each["version"]: each for each in (status["served"] or {}).get("by_version", [])}
     shown = [each for each in status["versions"][:-PAGE_ROWS] if each["standing"] == "champion"]
-    header = ["Version", "Trained", "Status", f"Reported {LOSS.name}"]
-    header += ["Rows judged", f"Served {LOSS.name}", f"Served {RANKING.name}"] if served else []
-    rows = [
-        [each["version"], each["created"][:10], each["standing"], number(each.get(LOSS.key))]
-        + (_figures(served[each["version"]]) if each["version"] in served else [""] * (len(header) - 4))
-        for each in reversed(shown + status["versions"][-PAGE_ROWS:])
-    ]
+    task = task_of(*status["versions"])
+    header = ["Version", "Trained", "Status", f"Reported {task.loss.name}"]
+    header += ["Rows judged", f"Served {task.loss.name}", f"Served {task.quality.name}"] if served else []
+    rows = []
+    for each in reversed(shown + status["versions"][-PAGE_ROWS:]):
+        row = [each["version"], each["created"][:10], each["standing"], task.loss.of(each)]
+        if own := served.get(each["version"]):
+            row += [f"{own['rows']:,}", task.loss.of(own), task.quality.of(own)]
+        rows.append(row + [""] * (len(header) - len(row)))
     return header, rows
 
 
@@ -192,18 +183,20 @@ def _served_plots(status: Result, plots: bool) -> list[str]:
         return []
     from thetapipe.reports import status_plots
 
+    task = task_of(*periods)
     return [
         image(f"Served {figure.name} by period", status_plots.served(periods, figure))
-        for figure in (LOSS, RANKING)
+        for figure in (task.loss, task.quality)
         if any(each.get(figure.key) is not None for each in periods)
     ]
 
 
 def _versions_plot(status: Result, plots: bool) -> str:
-    versions = [each for each in status["versions"] if each.get(LOSS.key) is not None]
+    loss = task_of(*status["versions"]).loss
+    versions = [each for each in status["versions"] if each.get(loss.key) is not None]
     if not plots or len(versions) < 2:
         return ""
     from thetapipe.reports import status_plots
 
     judged = (status["served"] or {}).get("by_version", [])
-    return image(f"{LOSS.title} by version", status_plots.by_version(versions, judged))
+    return image(f"{loss.title} by version", status_plots.by_version(versions, judged, loss))

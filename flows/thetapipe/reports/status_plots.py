@@ -1,6 +1,5 @@
 """The plots of the status page, as PNG."""
 
-import io
 from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
@@ -9,7 +8,9 @@ from matplotlib import dates
 from matplotlib.figure import Figure as Canvas
 from matplotlib.ticker import MaxNLocator
 
-from thetapipe.reports.phrases import LOSS, Figure, Result
+from thetapipe.reports.figures import AUC, Figure, task_of
+from thetapipe.reports.phrases import Result
+from thetapipe.reports.plots import png
 
 #: With more versions than there are colours, the served figures are drawn as one line.
 MAX_COLOURED_VERSIONS = 20
@@ -24,7 +25,7 @@ _MARKS: dict[str, dict[str, Any]] = {
 
 def served(periods: Sequence[Result], shown: Figure) -> bytes:
     """One figure by period, with a colour for each version that served, beside that of guessing."""
-    key, name, guess = shown
+    key, name, guess = shown.key, shown.name, shown.guess
     figure, axes = _axes("period", name)
     versions = sorted({each["version"] for each in periods})
     if len(versions) <= MAX_COLOURED_VERSIONS:
@@ -34,30 +35,30 @@ def served(periods: Sequence[Result], shown: Figure) -> bytes:
             axes.plot(*_line(own, key), marker="os"[number // 10], markersize=4, label=f"version {version}")
     else:
         axes.plot(*_line(periods, key), marker=".", label="as served")
-    if guess:
+    if shown is task_of(*periods).loss:
         axes.plot(
             *_line(periods, guess), color="0.3", linestyle="--", linewidth=1, marker="_", label="guessing"
         )
     else:  # An axis that fits the points would make noise look like a trend.
-        axes.set_ylim(min(0.5, axes.get_ylim()[0]), 1.02)
+        axes.set_ylim(min(0.5 if shown is AUC else 0, axes.get_ylim()[0]), 1.02)
     locator = dates.AutoDateLocator(minticks=3, maxticks=8)  # type: ignore[no-untyped-call]
     axes.xaxis.set(major_locator=locator, major_formatter=dates.ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
     return _finished(figure, axes)
 
 
-def by_version(versions: Sequence[Result], judged: Sequence[Result]) -> bytes:
+def by_version(versions: Sequence[Result], judged: Sequence[Result], loss: Figure) -> bytes:
     """What each training reported, marked by what became of its version; and what its served scores reached."""
-    figure, axes = _axes("version", LOSS.name)
+    figure, axes = _axes("version", loss.name)
     for standing, mark in _MARKS.items():
         if own := [each for each in versions if each["standing"] == standing]:
             axes.scatter(
                 [each["version"] for each in own],
-                [each[LOSS.key] for each in own],
+                [each[loss.key] for each in own],
                 label=f"reported, {standing}",
                 **mark,
             )
     if judged:
-        points = [each["version"] for each in judged], [each[LOSS.key] for each in judged]
+        points = [each["version"] for each in judged], [each[loss.key] for each in judged]
         axes.scatter(*points, label="as served", marker="D", s=30, facecolor="none", edgecolor="black")
     axes.xaxis.set_major_locator(MaxNLocator(8, integer=True, min_n_ticks=1))
     axes.margins(0.05, 0.15)
@@ -65,13 +66,12 @@ def by_version(versions: Sequence[Result], judged: Sequence[Result]) -> bytes:
 
 
 def _line(periods: Sequence[Result], key: str) -> tuple[list[datetime], list[float]]:
-    """A point for each period: the mean over its versions, weighted by their rows."""
-    sums: dict[str, tuple[float, float]] = {}
+    """A point for each period, over all its versions."""
+    parts: dict[str, list[Result]] = {}
     for each in periods:
         if each.get(key) is not None and each["rows"]:
-            total, rows = sums.get(each["period"], (0, 0))
-            sums[each["period"]] = total + each[key] * each["rows"], rows + each["rows"]
-    return [*map(datetime.fromisoformat, sums)], [total / rows for total, rows in sums.values()]
+            parts.setdefault(each["period"], []).append(each)
+    return [*map(datetime.fromisoformat, parts)], [task_of(*own).pooled(own, key) for own in parts.values()]
 
 
 def _axes(x_name: str, y_name: str) -> tuple[Canvas, Any]:
@@ -84,5 +84,4 @@ def _axes(x_name: str, y_name: str) -> tuple[Canvas, Any]:
 def _finished(figure: Canvas, axes: Any) -> bytes:
     columns = 1 + len(axes.get_legend_handles_labels()[1]) // 14
     figure.legend(frameon=False, loc="outside right upper", fontsize=8, ncols=columns)
-    figure.savefig(png := io.BytesIO(), format="png", dpi=100, metadata={"Software": None})
-    return png.getvalue()
+    return png(figure)

@@ -1,10 +1,12 @@
 """The tables that both the terminal and the report show."""
 
+from thetapipe.reports.figures import Figure, task_of
 from thetapipe.reports.phrases import Result
 
 Table = tuple[list[str], list[list[object]]]
 """A header and its rows."""
-_SERVED = ["Rows", "Log loss", "Guessing", "AUC", "Accuracy"]
+#: The table of thresholds has a row for flagging each of these shares of the rows.
+FLAGGED_SHARES = (0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5)
 
 
 def columns(plan: Result) -> Table:
@@ -24,34 +26,73 @@ def classes(metrics: Result) -> Table:
     ]
 
 
+def first_flagging(metrics: Result, share: float) -> Result:
+    """The first point of the curve that flags this share of the rows, if there is a curve."""
+    curve = metrics.get("curve") or {}
+    points = (dict(zip(curve, point, strict=True)) for point in zip(*curve.values(), strict=True))
+    return next((point for point in points if point["flagged"] >= share), {})
+
+
+def probability(value: float) -> str:
+    """Three digits, or as many more as tell it from 1."""
+    return f"{value:.3g}" if value < 0.99 else f"{min(value, 0.999999):.6g}"
+
+
+def thresholds(metrics: Result) -> Table:
+    """What other thresholds would do, for two classes."""
+    found = (first_flagging(metrics, share) for share in FLAGGED_SHARES if "flagged" in metrics)
+    return ["Threshold", "Flagged", "Precision", "Recall", "Lift"], [
+        [
+            probability(point["threshold"]),
+            *(f"{point[key]:.1%}" for key in ("flagged", "precision", "recall")),
+            f"{point['precision'] / metrics['positive_share']:.1f}",
+        ]
+        for point in {point["flagged"]: point for point in found if point}.values()
+    ]
+
+
 def importance(result: Result) -> Table:
     rises = {each["column"]: each["increase"] for each in result.get("importance", [])}
-    top = max([1e-12, *rises.values()])
-    return ["Column", "Rise in loss when shuffled", ""], [
-        [name, number(rise), "█" * round(20 * rise / top)]
+    top, loss = max([1e-12, *rises.values()]), task_of(result).loss
+    return ["Column", f"Rise in loss when shuffled ({loss.name})", ""], [
+        [name, loss.shown(rise), "█" * round(20 * rise / top)]
         for name, rise in sorted(rises.items(), key=lambda pair: -pair[1])
     ]
 
 
 def learning_curve(result: Result) -> Table:
-    return ["Rows", "Training loss", "Validation loss"], [
-        [f"{each['rows']:,}", number(each["training"]), number(each["validation"])]
+    loss = task_of(result).loss
+    return ["Rows", f"Training {loss.name}", f"Validation {loss.name}"], [
+        [f"{each['rows']:,}", loss.shown(each["training"]), loss.shown(each["validation"])]
         for each in result.get("learning_curve", [])
     ]
 
 
 def by_version(result: Result) -> Table:
-    return ["Version", *_SERVED], [[each["version"], *_served(each)] for each in result.get("by_version", [])]
+    return of_parts(result.get("by_version", []), {"version": "Version"})
 
 
 def by_period(result: Result) -> Table:
-    header = [f"{result.get('period', 'period').title()} scored", "Version", *_SERVED]
-    return header, [[each["period"], each["version"], *_served(each)] for each in result.get("by_period", [])]
+    heads = {"period": f"{result.get('period', 'period').title()} scored", "version": "Version"}
+    return of_parts(result.get("by_period", []), heads)
 
 
-def _served(figures: Result) -> list[object]:
-    losses = (number(figures[key]) for key in ("log_loss", "guess_log_loss", "auc"))
-    return [f"{figures['rows']:,}", *losses, number(figures["accuracy"], ".2%")]
+def by_segment(result: Result) -> Table:
+    parts = result.get("by_segment", [])
+    return of_parts(parts, {"segment": result.get("by", "")}, task_of(*parts).of_rows)
+
+
+def of_parts(parts: list[Result], heads: dict[str, str], more: tuple[Figure, ...] = ()) -> Table:
+    """A row of figures for each part of the rows. `heads` has the keys that name a part, and their headings."""
+    task, figures = task_of(*parts), [*more]
+    for figure in task.present(*parts):
+        figures.append(figure)
+        if figure is task.loss:
+            figures.append(figure._replace(key=figure.guess, name="guessing"))
+    return [*heads.values(), "Rows", *(figure.title for figure in figures)], [
+        [*(part[key] for key in heads), f"{part['rows']:,}", *(figure.of(part) for figure in figures)]
+        for part in parts
+    ]
 
 
 def number(value: float | None, style: str = ".4f") -> str:

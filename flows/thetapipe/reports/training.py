@@ -6,12 +6,12 @@ from collections import Counter
 from rich.filesize import decimal as _size
 
 from nncore.errors import listing
-from thetapipe.reports import tables
+from thetapipe.reports import decisions, tables
+from thetapipe.reports.figures import Figure, listed, task_of
 from thetapipe.reports.markdown import escape, section, table
-from thetapipe.reports.phrases import Result, count, left_out, listed, shape, threshold
+from thetapipe.reports.phrases import Result, count, left_out, shape
 from thetapipe.reports.sections import classes, curves, metrics_table, rejects
 
-_COSTS = {"cost": "training cost J(Θ)", "validation": "validation log loss"}
 _ADVICE = r" (It waits for `thetapipe models promote`|If that is meant, promote this version by hand)\."
 
 
@@ -24,11 +24,12 @@ def sentences(result: Result) -> list[str]:
         return [f"{network}, imported from {result['imported_from']}.", *_present(result)]
     members = f" of {result['members']} members" if result.get("members", 1) > 1 else ""
     lines = [f"{network}{members}, trained on {count(result['rows'], 'row')} in {result['seconds']:.1f} s."]
+    if metrics := result.get("metrics") or {}:
+        lines.append(f"On {count(metrics['rows'], result['metrics_on'] + ' row')}: {listed(metrics)}.")
+    lines += [*decisions.sentences(result, metrics), *_of_members(result)]
     roles = Counter(column["role"] for column in result["columns"])
     lines.append(f"Columns: {', '.join(f'{number:,} {role}' for role, number in roles.items())}.")
-    if metrics := result.get("metrics"):
-        lines.append(f"On {count(metrics['rows'], result['metrics_on'] + ' row')}: {listed(metrics)}.")
-    lines += [*_entity_sentences(result.get("entities")), *threshold(result), *findings(result)]
+    lines += [*_entity_sentences(result.get("entities"), task_of(metrics).loss), *findings(result)]
     return [*lines, *(_present(result) if "standing" in result else [_verdict(result)])]
 
 
@@ -81,7 +82,7 @@ def plan_sentences(plan: Result) -> list[str]:
     lines += left_out(plan)
     if plan["layers"]:
         lines += [
-            f"Classes: {listing(plan['classes'])}.",
+            task_sentence(plan),
             f"A {shape(plan['layers'])} network, with {count(plan['parameters'], 'parameter')}.",
             f"Memory: about {_size(plan['memory_bytes'])}, of a budget of {_size(plan['budget_bytes'])}.",
             *(
@@ -92,6 +93,12 @@ def plan_sentences(plan: Result) -> list[str]:
             *findings(plan),
         ]
     return lines if plan["problems"] else [*lines, "No problem found."]
+
+
+def task_sentence(plan: Result) -> str:
+    if plan["classes"]:
+        return f"Classes: {listing(plan['classes'])}."
+    return "The label is an amount, so the task is regression."
 
 
 def findings(result: Result) -> list[str]:
@@ -107,7 +114,7 @@ def findings(result: Result) -> list[str]:
     return lines
 
 
-def _entity_sentences(found: Result | None) -> list[str]:
+def _entity_sentences(found: Result | None, loss: Figure) -> list[str]:
     if not found:
         return []
     shared = f"Rows with the same {listing(found['group'])}"
@@ -116,12 +123,13 @@ def _entity_sentences(found: Result | None) -> list[str]:
         if found["detected"]
         else f"{shared} were kept together."
     )
-    known = f", and {found['known_log_loss']:.4f} for known ones" if found["known_log_loss"] else ""
-    return [f"{kept} Log loss is {found['new_log_loss']:.4f} for new entities{known}."]
+    new, known = (loss.shown(found[f"{kind}_{loss.key}"]) for kind in ("new", "known"))
+    return [f"{kept} {loss.title} is {new} for new entities{known and f', and {known} for known ones'}."]
 
 
 def details(record: Result) -> list[str]:
     metrics, gate, history = record["metrics"], record["gate"], record["history"]
+    task = task_of(metrics or {})
     rivals = {
         f"Version {record['version']}": metrics,
         f"Champion{' then' * ('standing' in record)} ({gate['champion']})": gate["champion_metrics"],
@@ -141,11 +149,13 @@ def details(record: Result) -> list[str]:
         method += (
             f" The curves are means over the {members} members, which were then merged into one network."
         )
+    costs = {"cost": "training cost J(Θ)", "validation": f"validation {task.row_loss}"}
     return [
-        section("Cost", escape(method), curves("step", "cost", history, _COSTS)),
-        section(f"Metrics on the {record['metrics_on']} rows", metrics_table(rivals), _of_members(record)),
-        _entities(record.get("entities")),
-        classes(metrics) if metrics else "",
+        section(f"Metrics on the {record['metrics_on']} rows", metrics_table(rivals, guessing=True)),
+        _entities(record.get("entities"), task.loss),
+        *decisions.details(metrics or {}),
+        classes(metrics or {}),
+        section("Cost", escape(method), curves("step", "cost", history, costs)),
         section(
             "Candidates",
             table(["Hidden", "λ", "Steps", "Validation", ""], candidates * (len(candidates) > 1)),
@@ -156,22 +166,20 @@ def details(record: Result) -> list[str]:
     ]
 
 
-def _of_members(record: Result) -> str:
+def _of_members(record: Result) -> list[str]:
+    """Each row was predicted by the member that did not learn from it, and only the loss allows for averaging."""
     if record.get("members", 1) == 1 or record["metrics_on"] == "training":
-        return ""
-    return escape(
-        "Each row was predicted by a member that did not learn from it. The log loss also allows for what "
-        "averaging the members gains. The other figures are those of single members."
-    )
+        return []
+    names = " and ".join(figure.name for figure in task_of(record["metrics"]).of_ensemble)
+    return [
+        f"Apart from {names}, these are the figures of single members. Their average usually does better."
+    ]
 
 
-def _entities(found: Result | None) -> str:
+def _entities(found: Result | None, loss: Figure) -> str:
     if not found:
         return ""
-    rows = [
-        [name, tables.number(found[key])]
-        for name, key in (("New", "new_log_loss"), ("Known", "known_log_loss"))
-        if found[key] is not None
-    ]
+    figures = {kind.title(): loss.shown(found[f"{kind}_{loss.key}"]) for kind in ("new", "known")}
     about = f"An entity is the rows with the same {listing(found['group'])}. A known one was in the training data."
-    return section("Entities", escape(about), table(["Entities", "Log loss"], rows))
+    rows = [row for row in figures.items() if row[1]]
+    return section("Entities", escape(about), table(["Entities", loss.title], rows))

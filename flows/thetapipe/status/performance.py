@@ -1,9 +1,10 @@
 """How well the served scores did, and whether that needs a person."""
 
-from math import sqrt
+from math import hypot, sqrt
 
 from nncore.store.registry import Registry
-from thetapipe.reports.phrases import LOSS, Result, count
+from thetapipe.reports.figures import Task, task_of
+from thetapipe.reports.phrases import Result, count
 from thetapipe.status.findings import Findings
 
 #: The newest periods are pooled until they have so many rows. Fewer say too little.
@@ -38,12 +39,12 @@ def _stretches(periods: list[Result]) -> list[Result]:
     """The newest two runs of periods with enough rows to judge, newest first. A period's newer version comes first."""
     stretches: list[Result] = []
     pool: list[Result] = []
+    task = task_of(*periods)
+    keys = task.loss.key, task.loss.guess
     for cell in reversed(periods):
-        pool += [cell] if None not in (cell.get(LOSS.key), cell.get(LOSS.guess)) else []
+        pool += [cell] if None not in map(cell.get, keys) else []
         if (rows := sum(each["rows"] for each in pool)) >= FEWEST_ROWS:
-            means = {
-                key: sum(each[key] * each["rows"] for each in pool) / rows for key in (LOSS.key, LOSS.guess)
-            }
+            means = {key: task.pooled(pool, key) for key in keys} | _pooled_error(task, pool)
             versions = sorted({each["version"] for each in pool})
             main = max(versions, key=lambda v: sum(each["rows"] for each in pool if each["version"] == v))
             stretches.append(
@@ -55,6 +56,15 @@ def _stretches(periods: list[Result]) -> list[Result]:
     return stretches
 
 
+def _pooled_error(task: Task, pool: list[Result]) -> Result:
+    """Squared errors can have tails of any length, so their periods come with a measured interval."""
+    key, power = task.loss.key, task.power
+    if not all(each.get(f"{key}_interval") for each in pool):
+        return {}
+    reaches = [(each[f"{key}_interval"][1] ** power - each[key] ** power) * each["rows"] for each in pool]
+    return {"standard_error": hypot(*reaches) / 1.96 / sum(each["rows"] for each in pool)}
+
+
 def _record(registry: Registry, version: int) -> Result:
     """What a version's training said of it. A pruned or imported one says nothing."""
     return registry.record(version) if version in registry.versions() else {}
@@ -62,20 +72,24 @@ def _record(registry: Registry, version: int) -> Result:
 
 def _verdict(stretch: Result, reported: Result) -> Result:
     """Skills are compared and not losses, as a period with more of the rare class has a higher loss by itself."""
-    loss, guess = stretch[LOSS.key], stretch[LOSS.guess]
-    promised = 1 - reported[LOSS.key] / reported[LOSS.guess] if reported.get(LOSS.guess) else 0.0
+    task = task_of(stretch)
+    keys = task.loss.key, task.loss.guess
+    loss, guess = (stretch[key] ** task.power for key in keys)
+    promised = 1 - (reported[keys[0]] / reported[keys[1]]) ** task.power if reported.get(keys[1]) else 0.0
     verdict = ""
     if guess > 0:  # With one class only, there is nothing to tell apart.
         skill = 1 - loss / guess
-        # A log likelihood ratio's variance is about twice its mean, which gives the standard error of a skill.
-        error = sqrt(2 * max(promised, abs(skill), USEFUL_SKILL) / (guess * stretch["rows"]))
+        if "standard_error" in stretch:
+            error = stretch["standard_error"] / guess
+        else:  # A log likelihood ratio's variance is about twice its mean.
+            error = sqrt(2 * max(promised, abs(skill), USEFUL_SKILL) / (guess * stretch["rows"]))
         if skill <= 0 and skill + 2 * error < max(LEAST_SHARE * promised, USEFUL_SKILL):
             verdict = "no better than guessing"
         elif skill + 2 * error < LEAST_SHARE * promised:
             verdict = "far below what was reported"
     return {
         "verdict": verdict,
-        "reported": {key: reported[key] for key in (LOSS.key, LOSS.guess) if key in reported},
+        "reported": {key: reported[key] for key in keys if key in reported},
     }
 
 
@@ -83,13 +97,14 @@ def _tell(stretches: list[Result], log: list[Result], backtested: bool, found: F
     """One poor stretch needs nobody once its version has been replaced. Two in a row show that retraining is no cure."""
     recent, champion = stretches[0], log[-1]["version"]
     message = f"The served scores are {recent['verdict']}."
+    loss = task_of(recent).loss
     details = [
         f"On {count(recent['rows'], 'row')} since {recent['since']}, "
-        f"{LOSS.name} is {recent[LOSS.key]:.4f}, against {recent[LOSS.guess]:.4f} for guessing."
+        f"{loss.name} is {loss.of(recent)}, against {loss.of_guessing(recent)} for guessing."
     ]
-    if LOSS.guess in (reported := recent["reported"]):
+    if loss.of_guessing(reported := recent["reported"]):
         details.append(
-            f"Version {recent['version']} reported {reported[LOSS.key]:.4f}, against {reported[LOSS.guess]:.4f}."
+            f"Version {recent['version']} reported {loss.of(reported)}, against {loss.of_guessing(reported)}."
         )
     undone = any(move["action"] == "rollback" and move["previous"] == recent["version"] for move in log)
     persists = len(stretches) > 1 and stretches[1]["verdict"] and not undone

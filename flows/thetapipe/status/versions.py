@@ -4,7 +4,8 @@ import shlex
 
 from nncore.spec import Pipeline
 from nncore.store.registry import Registry
-from thetapipe.reports.phrases import LOSS, RANKING, Result, moment
+from thetapipe.reports.figures import task_of
+from thetapipe.reports.phrases import Result, moment
 from thetapipe.reports.training import without_advice
 from thetapipe.status.findings import Findings
 
@@ -15,13 +16,15 @@ MAX_TRIALS = 10
 def champion(registry: Registry, log: list[Result]) -> Result:
     record, move = registry.record(log[-1]["version"]), log[-1]
     metrics = record.get("metrics") or {}
+    task = task_of(metrics)
+    keys = task.loss.key, task.loss.guess, task.quality.key
     return {
         "version": move["version"],
         "created": record["created"],
         "since": move["time"] or record["created"],
         "action": move["action"],
         "reason": move["reason"],
-        "reported": {key: metrics[key] for key in (LOSS.key, LOSS.guess, RANKING.key) if key in metrics},
+        "reported": {key: metrics[key] for key in keys if key in metrics},
     }
 
 
