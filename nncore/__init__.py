@@ -11,11 +11,13 @@ if TYPE_CHECKING:
     from nncore.interop.estimator import NetworkClassifier as NetworkClassifier
     from nncore.interop.mlp import import_mlp
     from nncore.interop.predictor import load
+    from nncore.interop.regressor import NetworkRegressor as NetworkRegressor
 
-# NetworkClassifier is left out, so that `import *` works without scikit-learn.
+# The estimators are left out, so that `import *` works without scikit-learn.
 __all__ = ["cost", "cost_and_gradient", "forward", "gradient", "import_mlp", "load", "one_hot"]
 _HOMES = dict.fromkeys(__all__, "arrays.lazy") | {
     "NetworkClassifier": "interop.estimator",
+    "NetworkRegressor": "interop.regressor",
     "import_mlp": "interop.mlp",
     "load": "interop.predictor",
 }
@@ -24,7 +26,7 @@ _HOMES = dict.fromkeys(__all__, "arrays.lazy") | {
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'nncore' has no attribute {name!r}")
-    if name == "NetworkClassifier":
+    if name not in __all__:
         from nncore.interop import missing_extra
 
         if message := missing_extra("sklearn", "sklearn"):

@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from nncore.errors import UserError
+from nncore.features.buffers import to_numpy
 from nncore.features.columns import Columns, ColumnSpec
 from nncore.interop import inputs
 from nncore.model import Model
@@ -53,14 +55,26 @@ class Predictor:
         return self.model.network.thetas
 
     def predict(self, x: Any) -> Any:
-        """The class of each row; for multilabel, rows × classes of yes and no."""
+        """The class or the amount of each row; for multilabel, rows × classes of yes and no."""
+        if not len(self.classes):
+            return self.apply(Predictor._amounts, x, np.empty(0))
         if self.model.target.multilabel:
             return self.apply(Predictor._chosen, x, np.empty((0, len(self.classes)), bool))
         return self.apply(Predictor._chosen, x, self.classes[:0])
 
     def predict_proba(self, x: Any) -> Any:
         """rows × classes."""
+        if not len(self.classes):
+            raise UserError(
+                "This model predicts an amount, so it has no probabilities. Use `predict_interval`."
+            )
         return self.apply(Predictor._probabilities, x, self._empty(len(self.classes)))
+
+    def predict_interval(self, x: Any) -> Any:
+        """rows × 2: the low and the high end of an amount's 90% prediction interval."""
+        if len(self.classes):
+            raise UserError("This model predicts classes, so it has no interval. Use `predict_proba`.")
+        return self.apply(Predictor._interval, x, np.empty((0, 2)))
 
     def activations(self, x: Any) -> list[Any]:
         """a⁽²⁾ ... a⁽ᴸ⁾, each rows × units. The last is h_Θ(x), which is not calibrated."""
@@ -93,6 +107,12 @@ class Predictor:
 
     def _probabilities(self, columns: Columns) -> Array:
         return self.model.score(columns).probabilities
+
+    def _amounts(self, columns: Columns) -> Array:
+        return to_numpy(self.model.score(columns).prediction)
+
+    def _interval(self, columns: Columns) -> Array:
+        return np.column_stack([to_numpy(end) for end in self.model.score(columns).interval or ()])
 
     def _chosen(self, columns: Columns) -> Array:
         chosen = self.model.decision.choose(self._probabilities(columns))
