@@ -2,13 +2,18 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+# The installer speaks only if it fails.
+QUIETLY := sh -c '"$$@" > $(VENV)/install.log 2>&1 || { cat $(VENV)/install.log; exit 1; }' sh
+INSTALL := @$(QUIETLY) $(BIN)/python -m pip install --constraint constraints.txt
 
 .PHONY: demo test lint bench test-oldest
 
 demo: $(VENV)/.product
-	mkdir -p demo/prefect
-	PREFECT_HOME=$(CURDIR)/demo/prefect $(BIN)/thetapipe run deployments/digits.yaml
+	@mkdir -p demo/prefect
+	@PREFECT_HOME=$(CURDIR)/demo/prefect $(BIN)/thetapipe run deployments/digits.yaml
+	@PREFECT_HOME=$(CURDIR)/demo/prefect $(BIN)/thetapipe run deployments/loans.yaml
+	@$(BIN)/thetapipe models show --model demo/models/loans --html demo/report.html > /dev/null
+	@echo "The scores are in demo/. The report on the loans is $(CURDIR)/demo/report.html."
 
 test: $(VENV)/.test
 	$(BIN)/python -m pytest -n 2 --dist loadfile
@@ -36,19 +41,20 @@ test-oldest: $(VENV)/.pip
 	.venv-oldest/bin/python -m pytest -n 2 --dist loadfile
 
 $(VENV)/.pip:
-	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet 'pip>=25.1'
-	touch $@
+	@echo "Installing into $(VENV). This takes a minute or two."
+	@$(PYTHON) -m venv $(VENV)
+	@$(QUIETLY) $(BIN)/python -m pip install 'pip>=25.1'
+	@touch $@
 
 $(VENV)/.product: pyproject.toml constraints.txt | $(VENV)/.pip
 	$(INSTALL) --editable .
-	touch $@
+	@touch $@
 
 $(VENV)/.test: pyproject.toml constraints.txt | $(VENV)/.pip
 	$(INSTALL) --editable '.[s3,sklearn,onnx,sql,delta,iceberg,excel]' --group test --group lint
-	touch $@
+	@touch $@
 
 $(VENV)/.bench: $(VENV)/.test
 	$(INSTALL) --group bench
 	$(INSTALL) --group bench-data --no-deps
-	touch $@
+	@touch $@

@@ -1,4 +1,4 @@
-# `make demo` runs this file: it learns to read 8x8 images of digits, then scores them.
+# `make demo` runs this file too: it learns to read 8x8 images of digits, then scores them.
 name: digits
 model: ../demo/models/digits
 

@@ -37,7 +37,7 @@ def test_the_tutorial_runs(repository, tmp_path):
             done = subprocess.run([*shell, text], cwd=tmp_path, env=env, capture_output=True, text=True)
             assert done.returncode == 0, text + done.stderr
             printed += done.stdout
-    assert "Promoted to champion" in printed and "probability_9" in printed
+    assert "Promoted to champion" in printed and "probability_bad" in printed and "reason_2" in printed
     assert (tmp_path / "scores/_SUCCESS").exists() and (tmp_path / "report.html").exists()
 
 
