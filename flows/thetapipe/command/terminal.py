@@ -1,6 +1,7 @@
 """The terminal: results on standard output, progress and warnings on standard error."""
 
 import re
+import subprocess
 import sys
 import warnings
 from collections.abc import Callable, Iterable, Sequence
@@ -12,6 +13,7 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.text import Text
 
 from nncore.errors import printable
+from nncore.kernels import on_compile
 from nncore.run import Run
 
 T = TypeVar("T")
@@ -71,14 +73,29 @@ class TerminalRun(Run):
         self._bar = Progress(*columns, console=_errors, transient=True, disable=not _errors.is_terminal)
         self._task = self._bar.add_task("", total=None, name="", detail="")
         self._step = ""
+        self._compiler: subprocess.Popen[bytes] | None = None
 
     def __enter__(self) -> Self:
+        on_compile.append(self._compiling)
         self._bar.start()
         return self
 
     def __exit__(self, *_: object) -> None:
+        on_compile.remove(self._compiling)
+        if self._compiler:
+            self._compiler.terminate()
+            self._compiler.wait()
         if not self._bar.disable:
             self._bar.stop()
+
+    def _compiling(self) -> None:
+        if self._compiler:
+            return
+        if _errors.is_terminal:
+            note("note", "Compiling some loops for this machine. Later runs will be seconds quicker.", "blue")
+        # -P keeps the working folder off the path, where it could hold a module of the same name.
+        command = [sys.executable, "-P", "-m", "nncore.kernels.ahead"]
+        self._compiler = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
 
     def perform(self, name: str, step: Callable[..., T], arguments: Sequence[Any]) -> T:
         if name != self._step:  # A run of optimizer steps goes on where the last one ended.
