@@ -47,7 +47,7 @@ def check_places(job: Pipeline, scheduled: bool) -> None:
             raise UserError("Scoring needs `out` under `score`: a place for the scores.")
         list_inputs(job.score.data, Folder.at(job.score.out), scheduled)
     if job.evaluate.data:
-        find(job.evaluate.data, allow_empty=True)
+        find([] if job.evaluate.query else job.evaluate.data, allow_empty=True)
         scores = job.evaluate.scores
         if scores and not (job.score.data and scores == job.score.out) and not Folder.at(scores).names(""):
             raise UserError(
@@ -59,7 +59,7 @@ def idle(flow: str, job: Pipeline) -> str:
     """Why `score` or `evaluate` has nothing to do yet, if so. In an unattended run, that is not a failure."""
     from nncore.sources import find
 
-    empty = flow == "evaluate" and not find(job.evaluate.data, allow_empty=True)
+    empty = flow == "evaluate" and not (job.evaluate.query or find(job.evaluate.data, allow_empty=True))
     if not Registry.parse(job.model)[0].versions():
         return f"Nothing to {flow}: no version has been trained yet."
     places = without_credentials(" or ".join(job.evaluate.data))
