@@ -14,10 +14,12 @@ from nncore import sources
 from nncore.arrays import memory
 from nncore.arrays.connect import engine_for
 from nncore.arrays.engine import Engine
-from nncore.errors import UserError
+from nncore.errors import UserError, nearest
+from nncore.evaluation.by_segment import BySegment
 from nncore.evaluation.labelled import Bundle, Reader, Skipped, bundled, encoded, pieces_of
 from nncore.evaluation.metrics import Tally, tally
 from nncore.evaluation.overlap import Overlap, trained_rows, training_files
+from nncore.evaluation.segments import Segments, segment_spec, summary
 from nncore.features.columns import ColumnSpec
 from nncore.features.trained_rows import Hashes, feature_hashes
 from nncore.model import Model
@@ -34,13 +36,17 @@ class Evaluated:
     #: Of the rows of the "training" files, those that "resemble" training rows, and the "new" ones.
     outcomes: dict[str, Any] = field(default_factory=dict)
     overlap: Overlap = field(default_factory=Overlap)
+    by_segment: BySegment = field(default_factory=BySegment)
 
     def __add__(self, other: Self) -> Self:
         both = {
             kind: self.outcomes[kind] + own for kind, own in other.outcomes.items() if kind in self.outcomes
         }
         return type(self)(
-            self.skipped + other.skipped, self.outcomes | other.outcomes | both, self.overlap + other.overlap
+            self.skipped + other.skipped,
+            self.outcomes | other.outcomes | both,
+            self.overlap + other.overlap,
+            self.by_segment + other.by_segment,
         )
 
     def of(self, *kinds: str) -> Tally | None:
@@ -68,10 +74,26 @@ class Evaluation:
         return dict(self.record.get("settings", {}))
 
     @cached_property
+    def survey(self) -> sources.Survey:
+        named = [self.model.id, self.model.target.label, self.job.evaluate.by]
+        return sources.survey(self.files, self.job.reading, named)
+
+    @cached_property
     def names(self) -> sources.Names:
         """The columns of the labelled rows."""
-        named = [self.model.id, self.model.target.label]
-        return sources.Names(list(sources.survey(self.files, self.job.reading, named).columns))
+        return sources.Names(list(self.survey.columns))
+
+    def segments(self, pieces: list[Bundle]) -> Segments | None:
+        """Those that `by` asks for. Choosing them takes a pass over that one column."""
+        if not (by := self.job.evaluate.by):
+            return None
+        if not (name := self.names.match(by)):
+            raise UserError(
+                f"`by` names {by!r}, which is no column of the rows. {nearest(by, self.names.all)}"
+            )
+        spec = segment_spec(name, self.survey.columns[name], self.model)
+        seen = self.engine.total(partial(_summarised, spec), pieces)
+        return Segments.of(spec, seen)
 
     @property
     def has_features(self) -> bool:
@@ -110,6 +132,9 @@ def opened(job: Pipeline, run: Run) -> Iterator[Evaluation]:
     model, record = registry.load(version), registry.record(version)
     if not (label := settings.label or model.target.label):
         raise UserError(f"Version {version} was imported, so it has no label column. Name one with `label`.")
+    model = model.at_threshold(
+        job.score.threshold
+    )  # The figures are those of the scores that the job serves.
     model, run = replace(model, target=replace(model.target, label=label)), Noting(run)
     with (
         sources.listed(settings, job.reading, run.warn) as files,
@@ -133,7 +158,9 @@ def evaluate_cost(this: Evaluation, pieces: list[Bundle]) -> dict[str, Any]:
     trained = (
         Hashes() if are_all_training else trained_rows(model, this.record, this.job.reading, this.engine).rows
     )
-    each = partial(_pieces, model, this.reader, trained, this.training_files)
+    segments = this.segments(pieces)
+    reader = replace(this.reader, extra=(segments.spec,) if segments else ())
+    each = partial(_pieces, model, reader, segments, trained, this.training_files)
     try:
         found = this.engine.total(each, pieces, run.counter("Evaluating", len(pieces)))
     except UserError as error:
@@ -163,6 +190,8 @@ def evaluate_cost(this: Evaluation, pieces: list[Bundle]) -> dict[str, Any]:
         "version": this.version,
         "lambda": lam,
         **outcomes.metrics(model.network, lam, model.target),
+        **_coverage(found.by_segment, model),
+        **found.by_segment.report(segments, model.target),
         **outcomes.plotted(model.target),
         "trained_on": trained_on,
         "not_trained_on": later if trained_on else None,
@@ -170,6 +199,13 @@ def evaluate_cost(this: Evaluation, pieces: list[Bundle]) -> dict[str, Any]:
         **skipped,
         "warnings": run.warnings,
     }
+
+
+def _coverage(scored: BySegment, model: Model) -> dict[str, float]:
+    """For an amount, the share of the rows that lie within their prediction interval."""
+    if model.target.names:
+        return {}
+    return {"coverage": reduce(add, scored.figures.values()).metrics(model.target)["coverage"]}
 
 
 def note(this: Evaluation, figures: dict[str, Any]) -> None:
@@ -180,8 +216,17 @@ def note(this: Evaluation, figures: dict[str, Any]) -> None:
         this.registry.note_evaluation(this.version, figures)
 
 
+def _summarised(spec: ColumnSpec, pieces: Bundle) -> Any:
+    return summary(spec, (batch.columns[spec] for piece in pieces for batch in piece.read([spec])))
+
+
 def _pieces(
-    model: Model, reader: Reader, trained: Hashes, training: frozenset[sources.File], pieces: Bundle
+    model: Model,
+    reader: Reader,
+    segments: Segments | None,
+    trained: Hashes,
+    training: frozenset[sources.File],
+    pieces: Bundle,
 ) -> Evaluated:
     total, features = Evaluated(), [spec for spec in model.specs if spec.name != model.entity]
     for is_training, some in groupby(pieces, lambda piece: piece.file in training):
@@ -203,4 +248,6 @@ def _pieces(
                 )
             outcomes = {kind: tally(model.network, model.decision, rows) for kind, rows in kinds.items()}
             total += Evaluated(outcomes=outcomes, overlap=overlap)
+            if segments or not model.target.names:
+                total += Evaluated(by_segment=BySegment.of_rows(model, batch, segments))
     return total

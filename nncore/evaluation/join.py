@@ -21,12 +21,12 @@ MEMORY_SHARE, LEAST_BYTES, THREAD_BYTES = 0.6, 2**27, 2**28
 
 _TABLES = """
 CREATE TABLE scores (id BLOB, position BIGINT, time BIGINT, version INTEGER, trained BOOLEAN);
-CREATE TABLE outcomes (id BLOB, position BIGINT, known BIGINT, label BLOB, weight DOUBLE);
+CREATE TABLE outcomes (id BLOB, position BIGINT, known BIGINT, label BLOB, weight DOUBLE, segment INTEGER);
 """
 #: Of an id's outcomes with one `known` time, or with none, the last counts: it may be a correction.
 _LAST_OUTCOMES = """
 CREATE TABLE last AS
-SELECT id, known, label, weight, copies, disagree
+SELECT id, known, label, weight, segment, copies, disagree
 FROM outcomes JOIN (
     SELECT max(position) AS position, count(*) AS copies, min(hash(label)) <> max(hash(label)) AS disagree
     FROM outcomes WHERE id IS NOT NULL GROUP BY id, known
@@ -39,14 +39,14 @@ WITH first AS (
     SELECT min((time::HUGEINT << 62) + position) & ((1::HUGEINT << 62) - 1) AS position, count(*) > 1 AS rescored
     FROM scores SEMI JOIN last USING (id) GROUP BY id
 )
-SELECT scores.position, time, version, label, weight, trained, rescored
+SELECT scores.position, time, version, label, weight, segment, trained, rescored
 FROM first JOIN scores ON scores.position = first.position::BIGINT JOIN last USING (id)
 WHERE known IS NULL;
 """
 #: A version that learnt from an outcome was made after it was known, so none of its scores can match here.
 _TO_SCORES_IN_FORCE = """
 INSERT INTO matches
-SELECT scores.position, time, version, label, weight, false, false
+SELECT scores.position, time, version, label, weight, segment, false, false
 FROM (FROM last WHERE known IS NOT NULL) AS last
 ASOF JOIN (SELECT id, time, max(position) AS position FROM scores GROUP BY id, time) AS made
     ON last.id = made.id AND last.known > made.time
@@ -93,7 +93,7 @@ class Join:
         return span
 
     def matches(self) -> Iterator[pa.RecordBatch]:
-        query = "SELECT position, time, version, label, weight FROM matches WHERE NOT trained ORDER BY position, label"
+        query = "SELECT * EXCLUDE (trained, rescored) FROM matches WHERE NOT trained ORDER BY position, label"
         yield from pa.RecordBatchReader.from_stream(self._database.sql(query))
 
     def _one(self, query: str) -> tuple[Any, ...]:

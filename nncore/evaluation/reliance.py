@@ -8,7 +8,9 @@ from functools import lru_cache
 
 import numpy as np
 
+from nncore.features.amount import Amount
 from nncore.features.encoder import Encoder
+from nncore.features.target import Target
 from nncore.kernels.sparse import Sparse
 from nncore.model import Model
 from nncore.network.layer import affine
@@ -18,8 +20,9 @@ ROWS = 512
 #: The model leans on a column with this reliance, or with an equal share of the variance if that is less.
 LEANS = 0.15
 #: Columns that cancel each other out in real rows do not in drawn ones, and would dwarf the rest. So the
-#: movement that counts as the whole is at most this, in units of z⁽ᴸ⁾.
-WHOLE = 3.0
+#: movement that counts as the whole is at most this in log odds; and for an amount, what shuffling the labels
+#: themselves would give, in their standard deviations.
+WHOLE, WHOLE_AMOUNT = 3.0, 2**0.5
 
 
 class Reliance:
@@ -33,7 +36,7 @@ class Reliance:
             if (part := self._part(position)) is not None:
                 self._z2 += part
         self._z = self._output(self._z2)
-        self._whole = float(np.clip(self._moved(np.roll(self._z2, 1, axis=0)), 1e-9, WHOLE))
+        self._whole = float(np.clip(self._moved(np.roll(self._z2, 1, axis=0)), 1e-9, _most(model.target)))
 
     def of(self, column: str) -> float:
         """From 0 to 1. It is 1 for a column whose values cannot be drawn from the profile."""
@@ -69,6 +72,13 @@ class Reliance:
 
     def _moved(self, z2: Array) -> float:
         return float(np.sqrt(np.mean(np.square(self._output(z2) - self._z))))
+
+
+def _most(target: Target) -> float:
+    if not isinstance(target, Amount):
+        return WHOLE
+    # Without `scaling`, z⁽ᴸ⁾ is in the label's own unit, and the version does not know its spread.
+    return np.inf if (target.centre, target.scale) == (0, 1) else WHOLE_AMOUNT
 
 
 @lru_cache(maxsize=1)

@@ -8,7 +8,9 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 
-from nncore.evaluation.ranking import rank_bins, rank_places, ranking
+from nncore.evaluation.metrics import flagging
+from nncore.evaluation.ranking import curves, rank_bins, rank_places, ranking
+from nncore.evaluation.served_amounts import AmountJudge
 from nncore.features.buffers import list_parts, strings, text_bytes, to_numpy
 from nncore.features.columns import ColumnSpec
 from nncore.features.target import Target
@@ -26,9 +28,10 @@ LEAST_PROBABILITY = 1e-15
 class Figures:
     rows: int
     m: float
-    correct: float
-    log_loss: float
-    guess_log_loss: float
+    #: The weighted sums of the right predictions, of a guess's, of the log loss and of a guess's.
+    sums: Array
+    #: For two classes, the weights of the rows that are positive, that are predicted so, and that are both.
+    positives: Array
     units: int
     #: The histogram of `Outcomes.ranks`, as its places that are not empty and their weights: there is one for each
     #: version in each period.
@@ -39,22 +42,35 @@ class Figures:
         return type(self)(
             self.rows + other.rows,
             self.m + other.m,
-            self.correct + other.correct,
-            self.log_loss + other.log_loss,
-            self.guess_log_loss + other.guess_log_loss,
+            self.sums + other.sums,
+            self.positives + other.positives,
             self.units,
             *_counted(np.append(self.places, other.places), np.append(self.weights, other.weights)),
         )
 
-    def metrics(self) -> dict[str, Any]:
+    @property
+    def _ranks(self) -> Array:
         ranks = np.bincount(self.places, self.weights, 2 * self.units * rank_bins(self.units))
+        return ranks.reshape(self.units, 2, -1)
+
+    def metrics(self, target: Target) -> dict[str, Any]:
+        accuracy, guess_accuracy, log_loss, guess_log_loss = (self.sums / self.m).tolist()
         return {
             "rows": self.rows,
-            "log_loss": self.log_loss / self.m,
-            "auc": ranking(ranks.reshape(self.units, 2, -1), Target("", []))["auc"],
-            "accuracy": self.correct / self.m,
-            "guess_log_loss": self.guess_log_loss / self.m,
+            "log_loss": log_loss,
+            "guess_log_loss": guess_log_loss,
+            "accuracy": accuracy,
+            "guess_accuracy": None if target.multilabel else guess_accuracy,
+            **(ranking(self._ranks, target) if len(self.places) else {}),
+            **(flagging(self.positives, self.m) if target.is_binary else {}),
         }
+
+    def plotted(self, target: Target) -> dict[str, Any]:
+        return curves(self._ranks, target)
+
+    def brief(self) -> Self:
+        """Without the histogram of several output units, which is too large to keep for each segment."""
+        return self if self.units == 1 else replace(self, places=np.zeros(0, np.intp), weights=np.zeros(0))
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,13 +122,17 @@ class Judge:
         no = p[:, :1] if target.units < len(target.names) else 1 - yes
         odds = np.log(yes.clip(LEAST_PROBABILITY)) - np.log(no.clip(LEAST_PROBABILITY))
         places = rank_places(odds, one_hot(labels, target.units, np.intp))
-        right = (self._chosen(scores[PREDICTION]) == labels).reshape(len(p), -1).all(axis=1)
+        chosen = self._chosen(scores[PREDICTION])
+        right, guessed = (
+            (each == labels).reshape(len(p), -1).all(axis=1) for each in (chosen, prior.argmax())
+        )
+        losses = (self._losses(each, labels) for each in (p, np.broadcast_to(prior, p.shape)))
+        positive, flagged = ((each == target.positive).reshape(len(p), -1)[:, 0] for each in (labels, chosen))
         return Figures(
             len(p),
             float(weights.sum()),
-            float(weights @ right),
-            float(weights @ self._losses(p, labels)),
-            float(weights @ self._losses(np.broadcast_to(prior, p.shape), labels)),
+            np.stack([right, guessed, *losses]) @ weights,
+            np.stack([positive, flagged, positive & flagged]) @ weights,
             target.units,
             *_counted(places.ravel(), np.repeat(weights, target.units)),
         )
@@ -140,6 +160,13 @@ class Judge:
         return chosen[:, :-1]
 
 
+AnyJudge = Judge | AmountJudge
+
+
+def judge_for(target: Target, others: Sequence[Target] = (), columns: Sequence[str] = ()) -> AnyJudge:
+    return Judge.of(target, others, columns) if target.names else AmountJudge(target)
+
+
 def _counted(places: Array, weights: Array) -> tuple[Array, Array]:
     distinct, which = np.unique(places, return_inverse=True)
-    return distinct, np.bincount(which, weights)
+    return distinct, np.bincount(which, weights, len(distinct))

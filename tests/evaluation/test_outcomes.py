@@ -13,7 +13,7 @@ from sklearn.metrics import log_loss, roc_auc_score
 
 from business import plain, snapshots
 from nncore.errors import UserError
-from nncore.evaluation import served
+from nncore.evaluation import served, served_scores
 from nncore.features import trained_rows
 from nncore.run import Run
 from nncore.spec import Pipeline
@@ -146,7 +146,7 @@ def dated(home, days):
 def test_the_period_follows_the_span(home, monkeypatch, days, unit, first, periods):
     parts = dated(home, lambda n, _: n % days)
     monkeypatch.setattr(served, "served_parts", lambda _: parts)
-    monkeypatch.setattr(served, "ID_ROWS", 250)
+    monkeypatch.setattr(served_scores, "ID_ROWS", 250)
     result = judged(home, month(3)[["id", "y"]])
     assert (result["period"], result["by_period"][0]["period"], len(result["by_period"])) == (
         unit,
@@ -185,7 +185,8 @@ def test_figures_are_noted_once_and_a_schedule_finds_the_scores_itself(home):
 
     assert all(scheduled(rows)["served"] for rows in (month(2), month(2)[["id", "y"]], OUTCOMES, OUTCOMES))
     first, second = Registry(home / "model").evaluations()
-    assert (first["rows"], second["rows"], set(second)) == (600, 1200, {*served.NOTED, "time", "version"})
+    assert (first["rows"], second["rows"]) == (600, 1200)
+    assert {"by_version", "by_period", "log_loss", "guess_log_loss"} < set(second) and "curve" not in second
     assert "none of the 600 outcomes" in scheduled(month(9)[["id", "y"]])["skipped"]
     # Whole rows that were never served can still test the champion, unless it was trained on them.
     for rows in (month(9), month(9), month(1), pd.concat([month(1), month(8)[:200]])):

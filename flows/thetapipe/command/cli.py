@@ -165,7 +165,7 @@ def _print(name: str, result: Result, json: bool) -> None:
         return say_json(result)
     results = result if name == "pipeline" else {name: result}
     if name == "evaluate":
-        for table in (tables.classes, tables.importance, tables.learning_curve):
+        for table in tables.OF_EVALUATION:
             say_table(*table(result), end="\n")
     return say(*(line for flow, each in results.items() for line in sentences(flow, each)))
 

@@ -97,3 +97,7 @@ def of_parts(parts: list[Result], heads: dict[str, str], more: tuple[Figure, ...
 
 def number(value: float | None, style: str = ".4f") -> str:
     return "" if value is None else format(value, style)
+
+
+#: What the terminal shows of an evaluation. A table without rows is left out.
+OF_EVALUATION = (classes, thresholds, importance, learning_curve, by_version, by_period, by_segment)
