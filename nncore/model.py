@@ -1,8 +1,8 @@
 """A network with its encoder and target: what a version holds."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -10,21 +10,24 @@ import pyarrow as pa
 
 from nncore.errors import UserError
 from nncore.features.amount import Amount
-from nncore.features.buffers import from_numpy
+from nncore.features.buffers import from_numpy, strings
 from nncore.features.columns import Columns, ColumnSpec
 from nncore.features.drift_counts import DriftCounts
 from nncore.features.encoder import Encoder
 from nncore.features.known_rows import KnownRows
 from nncore.features.numbers import Numbers
 from nncore.features.partitions import Variation
+from nncore.features.reasons import Reasons, default_class, in_own_unit
 from nncore.features.split import Split
 from nncore.features.target import Target
 from nncore.features.trained_rows import TrainedRows
+from nncore.features.typical import from_profile, packed, unpacked
+from nncore.network.attribution import Attribution
 from nncore.network.block import Block
 from nncore.network.decision import Decision
 from nncore.network.ensemble import Ensemble
 from nncore.network.estimate import Estimate
-from nncore.network.propagation import logits, output_rows
+from nncore.network.propagation import logits, output_rows, tile_rows
 from nncore.network.theta import Array, Network
 
 
@@ -37,6 +40,8 @@ class Scored(NamedTuple):
     drift_counts: DriftCounts
     #: For an amount, the ends of its prediction interval.
     interval: tuple[pa.Array, pa.Array] | None = None
+    #: `reason_1`, `reason_1_effect` and so on, if they were asked for.
+    reasons: dict[str, pa.Array] | None = None
 
     def columns(self, classes: Sequence[str]) -> dict[str, pa.Array]:
         """As the scores name them."""
@@ -48,7 +53,7 @@ class Scored(NamedTuple):
         if self.raw is not None:  # Two classes have one output unit: that of the second.
             names = [f"h_{name}" for name in classes[-self.raw.shape[1] :]] or ["h"]
             columns |= {name: from_numpy(self.raw[:, k]) for k, name in enumerate(names)}
-        return columns
+        return columns | (self.reasons or {})
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,6 +74,8 @@ class Model:
     #: For every column of the training data, how it varied among partitions such as days and regions.
     variations: dict[str, Variation] = field(default_factory=dict)
     trained_rows: TrainedRows | None = None
+    #: The mean of each input over a sample of the training rows, from which contributions are measured.
+    typical: Array | None = None
 
     @cached_property
     def members(self) -> list[Network]:
@@ -77,6 +84,25 @@ class Model:
     @cached_property
     def _quickest(self) -> Network:
         return self.ensemble.skipping_zeros(self.network)
+
+    @cached_property
+    def attribution(self) -> Attribution:
+        typical = from_profile(self.encoder, self.reference) if self.typical is None else self.typical
+        return Attribution(self._quickest, self.decision, typical, self.encoder.places)
+
+    @cached_property
+    def _reason_names(self) -> pa.Array:
+        return strings([*(spec.name for spec in self.specs), ""])
+
+    def contributions(self, block: Block, towards: int | None = None) -> Array:
+        """rows × source columns, in log odds of the class with this code or in the unit of an amount.
+
+        By default the class is the positive one of two, or else each row's predicted one.
+        """
+        towards = default_class(self.target) if towards is None else towards
+        tiles = [self.attribution.of(t.expanded(), towards)[1] for t in block.tiles(tile_rows(self.network))]
+        none = np.empty((0, len(self.specs)), self.network.flat.dtype)
+        return in_own_unit(self.target, np.concatenate([none, *tiles]))
 
     def out_of_fold(self, block: Block, folds: Array) -> Array:
         """z⁽ᴸ⁾ of each row by the member of its fold, or 0 where it is in none."""
@@ -117,8 +143,19 @@ class Model:
 
     def score(self, columns: Columns, *, raw: bool = False, reasons: int = 0) -> Scored:
         block, drift_counts = self.encoder.encode(columns)
+        found = Reasons(self.attribution, self.target, self._reason_names, reasons) if reasons else None
+        propagate = partial(logits, self._quickest, through=found.logits if found else None)
         if isinstance(self.decision, Estimate):
-            return self._estimated(self.decision, block, drift_counts, raw=raw)
+            scored = self._estimated(
+                self.decision, propagate(block, self._error_network), drift_counts, raw=raw
+            )
+        else:
+            scored = self._classified(propagate, block, drift_counts, raw=raw)
+        return scored._replace(reasons=found.columns()) if found else scored
+
+    def _classified(
+        self, propagate: Callable[[Block], Array], block: Block, drift_counts: DriftCounts, *, raw: bool
+    ) -> Scored:
         network, decision, step = self._quickest, self.decision, output_rows(self.network)
         count, dtype = len(block), network.flat.dtype
         probabilities = np.empty((count, len(self.target.names)), dtype, order="F")
@@ -126,7 +163,7 @@ class Model:
         choices = []
         for start in range(0, max(count, 1), step):
             part = slice(start, start + step)
-            z = logits(network, block[part])
+            z = propagate(block[part])
             some = decision.probabilities(network, z)
             choices.append(decision.choose(some))
             if count <= step:  # An ordinary batch is one part, and needs no copy.
@@ -139,8 +176,10 @@ class Model:
         drift_counts = replace(drift_counts, predictions=decision.spread(probabilities, chosen))
         return Scored(self.target.values(chosen), probabilities, h, drift_counts)
 
-    def _estimated(self, estimate: Estimate, block: Block, drift_counts: DriftCounts, *, raw: bool) -> Scored:
-        z, linear = np.hsplit(logits(self._quickest, block, self._error_network), 2)
+    def _estimated(
+        self, estimate: Estimate, outputs: Array, drift_counts: DriftCounts, *, raw: bool
+    ) -> Scored:
+        z, linear = np.hsplit(outputs, 2)
         means, drift_counts = (
             estimate.means(z),
             replace(drift_counts, predictions=estimate.histogram(self.network, z)),
@@ -187,13 +226,14 @@ class Model:
             "known_rows": self.known_rows and asdict(self.known_rows),
             "variations": self.variations,
             "trained_rows": self.trained_rows and self.trained_rows.describe(),
+            "typical": None if self.typical is None else packed(self.typical),
         }
 
     @classmethod
     def restore(cls, thetas: Sequence[Array], description: dict[str, Any]) -> Self:
-        """Format 1 has no ensemble, entity, known rows, variations or trained rows."""
+        """Format 1 has no ensemble, entity, known rows, variations, trained rows or typical row."""
         reference, known_rows = description["reference"], description.get("known_rows")
-        trained_rows = description.get("trained_rows")
+        trained_rows, typical = description.get("trained_rows"), description.get("typical")
         target, decision = (Amount, Estimate) if description["output"] == "linear" else (Target, Decision)
         return cls(
             Network.of(thetas, description["activation"], description["output"]),
@@ -209,6 +249,7 @@ class Model:
             known_rows and KnownRows.restore(known_rows),
             {name: Variation(*each) for name, each in description.get("variations", {}).items()},
             trained_rows and TrainedRows.restore(trained_rows),
+            unpacked(typical) if typical else None,
         )
 
     @classmethod

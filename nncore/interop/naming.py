@@ -13,6 +13,7 @@ from nncore.features.indexed import Indexed
 from nncore.features.numbers import Numbers
 from nncore.features.target import Target
 from nncore.model import Model
+from nncore.network.estimate import Estimate
 from nncore.network.theta import Array, Network
 
 
@@ -29,42 +30,50 @@ def with_all_indices(model: Model, width: int) -> Model:
     """A model of a sparse matrix that takes each of its columns, also those at either end that were empty."""
     feature = model.encoder.features[0]
     assert isinstance(feature, Indexed)
-    theta = model.network.thetas[0]
-    first = np.zeros((len(theta), 1 + max(width, feature.base + feature.width)), theta.dtype)
-    first[:, np.r_[0, 1 + feature.base + np.arange(feature.width)]] = theta
+    inputs = np.arange(width) - feature.base
     whole = replace(feature, base=0, width=width, scaled=[k + feature.base for k in feature.scaled])
-    return _rebuilt(model, [whole], first[:, : 1 + width])
+    return _rebuilt(model, [whole], np.where((inputs >= 0) & (inputs < feature.width), inputs, -1))
 
 
 def with_columns(model: Model, names: Sequence[str]) -> Model:
     """A model of a matrix, for files that hold it as one list column, or as one column for each of its own."""
     feature, *others = model.encoder.features
-    theta, names = model.network.thetas[0], [names] if isinstance(names, str) else list(map(str, names))
+    width, names = model.encoder.width, [names] if isinstance(names, str) else list(map(str, names))
     if others or feature.spec.kind not in ("vector", "sparse"):
         raise UserError("This model was trained on a table, whose columns have their names already.")
     if len(names) == 1 and feature.dense_width != 1:
-        return _rebuilt(model, [replace(feature, spec=feature.spec._replace(name=names[0]))], theta)
+        return _rebuilt(
+            model, [replace(feature, spec=feature.spec._replace(name=names[0]))], np.arange(width)
+        )
     if not isinstance(feature, Numbers) or not len(names) == len(set(names)) == feature.dense_width:
         each = f", or {feature.dense_width:,} distinct columns in order" * bool(feature.dense_width)
         raise UserError(f"`features` has {len(names):,} names. Name one column that holds whole rows{each}.")
     knots = feature.knots or [[]] * len(names)
-    features, order = [], list(range(1 + len(names)))
-    at, flag = len(order), theta.shape[1] - len(feature.gaps)
+    features, order = [], list(range(len(names)))
+    at, flag = len(order), width - len(feature.gaps)
     for j, name in enumerate(names):
         gaps = [0] * (j in feature.gaps)
         centre, scale = [feature.centre[j]], [feature.scale[j]]
         features.append(Numbers(ColumnSpec(name, "number"), centre, scale, feature.limit, gaps, [knots[j]]))
         order += [*range(at, at := at + len(knots[j])), *range(flag, flag := flag + len(gaps))]
-    return _rebuilt(model, features, theta[:, order])
+    return _rebuilt(model, features, np.array(order))
 
 
-def _rebuilt(model: Model, features: Sequence[Feature], first: Array) -> Model:
-    network = model.network
+def _rebuilt(model: Model, features: Sequence[Feature], inputs: Array) -> Model:
+    """`inputs` says which of the model's inputs each new one was, or −1 for none."""
+    network, decision, columns = model.network, model.decision, np.append(0, 1 + inputs)
+    kept = np.append(True, inputs >= 0)
+    first = network.thetas[0][:, columns] * kept
+    if isinstance(decision, Estimate):
+        theta = np.pad(decision.error_theta, (0, 1 + network.sizes[0] - len(decision.error_theta)))
+        decision = replace(decision, error_theta=np.trim_zeros(theta[columns] * kept, "b").tolist() or [0.0])
     same = [spec.name for spec in model.specs] == [feature.spec.name for feature in features]
     return replace(
         model,
         network=Network.of([first, *network.thetas[1:]], network.activation, network.output),
         encoder=replace(model.encoder, features=tuple(features)),
+        decision=decision,
+        typical=None if model.typical is None else model.typical[inputs] * kept[1:],
         reference=model.reference if same else None,
         known_rows=model.known_rows if same else None,
     )

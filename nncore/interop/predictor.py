@@ -10,11 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from nncore.errors import UserError
-from nncore.features.buffers import to_numpy
+from nncore.errors import UserError, nearest
+from nncore.features.buffers import strings, to_numpy
 from nncore.features.columns import Columns, ColumnSpec
+from nncore.features.reasons import in_own_unit
+from nncore.features.vocabulary import positions
 from nncore.interop import inputs
 from nncore.model import Model
+from nncore.network.estimate import Estimate
 from nncore.network.propagation import forward
 from nncore.network.theta import Array
 from nncore.store.registry import Registry
@@ -76,6 +79,30 @@ class Predictor:
             raise UserError("This model predicts classes, so it has no interval. Use `predict_proba`.")
         return self.apply(Predictor._interval, x, np.empty((0, 2)))
 
+    def contributions(self, x: Any, towards: Any = None) -> Any:
+        """rows × `columns`: how far each moves a row's score from the typical row's, by DeepLIFT's rescale rule.
+
+        The score is an amount, or the log odds of the class `towards`. By default that is the positive one of two
+        classes, or else each row's likeliest label or predicted class.
+        """
+        names, code = self.model.target.names, None
+        if towards is not None and not names:
+            raise UserError("This model predicts an amount, so it has no class to name in `towards`.")
+        if towards is not None and (code := int(positions(strings([str(towards)]), strings(names))[0])) < 0:
+            raise UserError(
+                f"`towards` names {towards!r}, which is not a class. {nearest(str(towards), names)}"
+            )
+        empty = in_own_unit(self.model.target, self._empty(len(self.columns)))
+        return self.apply(partial(Predictor._contributions, towards=code), x, empty)
+
+    @property
+    def typical(self) -> Any:
+        """What the typical row gets: its amount, or its probability of each class."""
+        model, z = self.model, self.model.attribution.typical_z
+        if isinstance(model.decision, Estimate):
+            return model.target.values(model.decision.means(z))[0].as_py()
+        return model.decision.probabilities(model.network, z)[0]
+
     def activations(self, x: Any) -> list[Any]:
         """a⁽²⁾ ... a⁽ᴸ⁾, each rows × units. The last is h_Θ(x), which is not calibrated."""
         ends = np.cumsum([0, *self.model.network.sizes[1:]]).tolist()
@@ -113,6 +140,9 @@ class Predictor:
 
     def _interval(self, columns: Columns) -> Array:
         return np.column_stack([to_numpy(end) for end in self.model.score(columns).interval or ()])
+
+    def _contributions(self, columns: Columns, towards: int | None) -> Array:
+        return self.model.contributions(self.model.encoder.encode(columns)[0], towards)
 
     def _chosen(self, columns: Columns) -> Array:
         chosen = self.model.decision.choose(self._probabilities(columns))

@@ -15,7 +15,7 @@ from nncore.kernels.simd import as_exponent, at_least, at_most, exact_exp, load,
 # A Python float would widen float32 arithmetic to float64.
 ZERO, ONE, TWO = np.float32(0), np.float32(1), np.float32(2)
 SIGMOID, TANH, RELU = range(3)
-_KINDS = {"sigmoid": SIGMOID, "tanh": TANH, "relu": RELU}
+KINDS = {"sigmoid": SIGMOID, "tanh": TANH, "relu": RELU}
 #: Polynomials, lowest power first: eʳ for |r| ≤ log(2) / 2, and log(1 + x) / s in s², where s = x / (2 + x).
 _EXP = tuple(map(np.float32, [1, 0.999999708, 0.499991496, 0.166676362, 0.0418979311, 0.00829031478]))
 _LOG = tuple(map(np.float32, [2, 2 / 3, 2 / 5, 2 / 7, 2 / 9, 2 / 11, 2 / 12]))
@@ -100,7 +100,7 @@ def _add_bias(z: Array, bias: Array) -> None:
 
 def activate(z: Array, activation: str = "sigmoid") -> Array:
     """g(z), in the place of z."""
-    _activate(_flat(z)[0], _KINDS[activation])
+    _activate(_flat(z)[0], KINDS[activation])
     return z
 
 
@@ -123,7 +123,7 @@ def _activate(z: Array, kind: int) -> None:
 def times_slope(delta: Array, a: Array, activation: str = "sigmoid") -> Array:
     """δ ∘ g′(z), from a = g(z), in the place of δ."""
     errors, activations = _flat(delta, a)
-    _times_slope(errors, activations, _KINDS[activation])
+    _times_slope(errors, activations, KINDS[activation])
     return delta
 
 

@@ -66,12 +66,17 @@ def output_rows(network: Network) -> int:
     return max(1, OUTPUT_VALUES // network.sizes[-1])
 
 
-def logits(network: Network, x: Block, *beside: Network) -> Array:
-    """z⁽ᴸ⁾ for any number of rows. That of each network `beside` it follows in further columns."""
+def logits(
+    network: Network, x: Block, *beside: Network, through: Callable[[Block], Array] | None = None
+) -> Array:
+    """z⁽ᴸ⁾ for any number of rows. That of each network `beside` it follows in further columns.
+
+    `through` gives the network's z⁽ᴸ⁾ for one expanded tile, for a caller that wants more from the same pass.
+    """
     summands = network.summands or [network]
 
     def of(tile: Block) -> Array:
-        z: Array = reduce(add, (forward(summand, tile)[1] for summand in summands))
+        z: Array = through(tile) if through else reduce(add, (forward(each, tile)[1] for each in summands))
         return np.hstack([z, *(forward(other, tile)[1] for other in beside)]) if beside else z
 
     tiles = [of(tile.expanded()) for tile in x.tiles(tile_rows(summands[0]))]

@@ -35,6 +35,7 @@ from nncore.training.calibrate import OutOfFold
 from nncore.training.defaults import head_groups, optimizer_name
 from nncore.training.design import Design, design, design_within_budget
 from nncore.training.drift_reference import for_new_rows, with_entity_reference
+from nncore.training.explanation import explained, few_rows
 from nncore.training.folds import (
     Backtest,
     Sets,
@@ -87,6 +88,8 @@ class Encoded:
     rows: Sets
     backtest: Backtest | None
     earlier_rows: Sets | None
+    #: A few rows as they were read, on which the model is explained.
+    sample: Batch
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,7 +133,7 @@ def encode(this: Fitting, table: Ingested) -> Encoded:
         plan = replace(plan, target=plan.target.with_positive(this.positive))
     plan.reserve(engine)
     backtest = choose_backtest(table, split, run)
-    known, variations = table.sampled(
+    known, variations, sample = table.sampled(
         partial(_of_sample, table.roles, plan.target, table.seen.profile.rows), engine
     )
     hashed = engine.total(
@@ -151,6 +154,7 @@ def encode(this: Fitting, table: Ingested) -> Encoded:
         rows,
         backtest,
         earlier,
+        sample,
     )
 
 
@@ -235,6 +239,7 @@ def evaluate_cost(this: Fitting, search: Search, data: Encoded) -> Fitted:
     )
     if data.split.group:
         model, judged = _with_entities(this, data, model, judged)
+    model, contributions = explained(model, data.sample)
     record = {
         "rows": table.seen.profile.rows,
         "rows_training": table.seen.profile.rows if len(members) > 1 else data.rows.folds[0].training.rows,
@@ -249,6 +254,7 @@ def evaluate_cost(this: Fitting, search: Search, data: Encoded) -> Fitted:
         "columns": table.roles.report(model.encoder),
         **table.findings(),
         **model.thresholds(),
+        "contributions": contributions,
         "history": descent.history,
         "candidates": search.report(),
         f"out_of_fold_{target.key}": metrics[target.key] if validated else None,
@@ -268,11 +274,10 @@ def fit(this: Fitting) -> Fitted:
 
 def _of_sample(
     roles: Roles, target: Target, rows: int, sample: Batch
-) -> tuple[KnownRows, dict[str, Variation]]:
+) -> tuple[KnownRows, dict[str, Variation], Batch]:
     codes = target.digests(sample.columns[target.spec])
-    return KnownRows.of(sample.columns, codes, roles.id, roles.features), variations_of(
-        sample, roles, codes * bool(target.names), rows
-    )
+    known = KnownRows.of(sample.columns, codes, roles.id, roles.features)
+    return known, variations_of(sample, roles, codes * bool(target.names), rows), few_rows(sample)
 
 
 def _hashed(features: list[ColumnSpec], id_: ColumnSpec | None, batches: list[Any]) -> Hashed:
