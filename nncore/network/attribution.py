@@ -99,7 +99,7 @@ def output_multipliers(
     """m for which Σ m ∘ (z − z0) is the change in each row's score. It has one row if all rows share it."""
     if isinstance(decision, Estimate):
         step, rise = (z - z0)[:, 0], decision.means(z) - decision.means(z0)
-        secants = np.divide(rise, step, out=np.ones_like(step), where=step != 0)[:, None]
+        secants: Array = np.divide(rise, step, out=np.ones_like(step), where=step != 0)[:, None]
         return secants[:1] if (secants == 1).all() else secants
     if z.shape[1] == 1 and not decision.multilabel:
         return np.full((1, 1), -decision.slope if towards == 0 else decision.slope, z.dtype)

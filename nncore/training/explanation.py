@@ -23,7 +23,7 @@ ROWS, BYTES = 2000, 2**22
 COLUMNS, CURVES, CLASSES = 15, 6, 4
 #: A curve has at most so many points for numbers, and so many for categories, whose names are cut to this length.
 POINTS, CATEGORIES, NAME_LENGTH = 12, 8, 40
-#: A range of numbers or a category is a point of its own only with so many rows.
+#: A category is a point of its own only with so many rows.
 POINT_ROWS = 5
 #: The parts of a date's calendar, in the order of its inputs.
 CALENDAR = ("month", "day of the month", "weekday", "hour")
@@ -94,7 +94,7 @@ def _summary(effects: Array, weights: Array) -> dict[str, list[float]]:
 
 
 def _by_quantile(values: Array) -> Groups:
-    """Each value, if they are few; or else ranges of about as many rows each, under their medians."""
+    """Each value, if they are few; or else ranges between quantiles, under their medians."""
     rows = np.argsort(values, kind="stable")[: np.count_nonzero(values == values)]
     ordered = values[rows]
     _, starts, counts = np.unique(ordered, return_index=True, return_counts=True)
@@ -103,7 +103,9 @@ def _by_quantile(values: Array) -> Groups:
         capped = counts.astype(np.float64)
         for _ in range(8):
             capped = np.minimum(counts, capped.sum() / POINTS)
-        ranges = (capped.cumsum() - capped / 2) * min(POINTS, len(rows) // POINT_ROWS) // capped.sum()
+        # Ranges are narrower towards the ends, where effects tend to be strongest and values furthest apart.
+        angles = np.arccos(1 - 2 * (capped.cumsum() - capped / 2) / capped.sum()) / np.pi
+        ranges = np.floor(angles * min(POINTS, int(np.sqrt(len(rows) / 2))))
         starts = starts[np.unique(ranges, return_index=True)[1]]
     return [(float(values[own[len(own) // 2]]), own) for own in np.split(rows, starts[1:]) if len(own)]
 

@@ -12,7 +12,7 @@ def section(record: Result) -> str:
     from thetapipe.reports import importance_plots as plots
 
     columns, names = found["columns"], record["classes"]
-    unit = "log odds" if names else "units of the label"
+    unit = "log odds" if names else "change in prediction"
     score = (
         "the prediction, in the units of the label"
         if not names
@@ -41,4 +41,10 @@ def section(record: Result) -> str:
             else "Each plot shows a column's mean contribution at its values. The shading holds 80% of the rows."
         )
         parts += [escape(told), image("The effect of each column", plots.effects(columns, lines, unit))]
+    for each in columns:
+        points = each["curve"]["points"] if each.get("curve", {}).get("by") == "category" else []
+        keys = [
+            f"#{k} is {p['value']!r}" for k, p in enumerate(points, 1) if not plots.is_drawable(p["value"])
+        ]
+        parts += [escape(f"In the plot of {each['column']!r}, {', '.join(keys)}.")] * bool(keys)
     return markdown.section("Most important columns", *parts)

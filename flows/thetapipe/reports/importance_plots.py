@@ -61,15 +61,14 @@ def effects(columns: Sequence[Mapping[str, Any]], classes: Mapping[int, str], un
 
 def _draw(axes: Axes, curve: Mapping[str, Any]) -> None:
     """The values lie from 0 to 1 on the axis. Missing and other values stand apart, to the right of them."""
-    by, points, apart = curve["by"], list(curve["points"]), curve["apart"]
+    by, points, apart = curve["by"], curve["points"], curve["apart"]
     if by == "category":
-        points.sort(key=lambda point: -point["mean"][0])
-        places = np.linspace(0, 1, len(points))
-        ticks = {x: _text(point["value"], "(…)", 13) for x, point in zip(places, points, strict=True)}
-        gap = 1 / max(len(points) - 1, 1)
+        order = sorted(range(len(points)), key=lambda k: -points[k]["mean"][0])
+        places, note, gap = np.linspace(0, 1, len(points)), "", 1 / max(len(points) - 1, 1)
+        ticks = {x: _text(points[k]["value"], f"#{k + 1}", 13) for x, k in zip(places, order, strict=True)}
+        points = [points[k] for k in order]
     else:
-        places, ticks = _axis(by, np.array([point["value"] for point in points]))
-        gap = 0.25
+        (places, ticks, note), gap = _axis(by, np.array([point["value"] for point in points])), 0.25
     beside = places.max(initial=0) + gap * np.arange(1, len(apart) + 1)
     ticks |= {x: f"({point['value']})" for x, point in zip(beside, apart, strict=True)}
     _marks(axes, places, points, joined=by != "category", gap=gap)
@@ -77,7 +76,7 @@ def _draw(axes: Axes, curve: Mapping[str, Any]) -> None:
     crowded = len(ticks) * max(map(len, ticks.values())) > 34
     slant: dict[str, Any] = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
     axes.set_xticks(list(ticks), list(ticks.values()), parse_math=False, **slant)
-    axes.set_xlabel(by if by in _NAMES else "", size=8)
+    axes.set_xlabel(note, size=8, color="0.35")
     margin = gap / 2 if by == "category" else 0.08
     axes.set_xlim(min([*places, *beside]) - margin, max([*places, *beside]) + margin)
 
@@ -95,18 +94,18 @@ def _marks(axes: Axes, places: Any, points: Sequence[Point], *, joined: bool, ga
         axes.vlines(places, low[0], high[0], color="C0", alpha=0.2, linewidth=8)
 
 
-def _axis(by: str, values: Any) -> tuple[Any, dict[float, str]]:
-    """Where each value lies on the axis, and the ticks."""
+def _axis(by: str, values: Any) -> tuple[Any, dict[float, str], str]:
+    """Where each value lies on the axis, the ticks, and a note on the axis."""
     if not len(values):
-        return values, {}
+        return values, {}, ""
     span = np.ptp(values) or 1
     places = (values - values[0]) / span
     if by in _NAMES:
         step = -(-len(values) // 7)
-        return places, {x: _NAMES[by][k] for x, k in zip(places[::step], values[::step], strict=True)}
-    ticks = values
+        return places, {x: _NAMES[by][k] for x, k in zip(places[::step], values[::step], strict=True)}, by
+    note, even = "", np.linspace(0, 1, len(values))
     if len(values) <= 4 or np.diff(places).max() > WIDEST_GAP:
-        places = np.linspace(0, 1, len(values))
+        places, note = even, "" if np.allclose(places, even) else "not to scale"
         chosen = np.unique(np.linspace(0, len(values) - 1, 6).round().astype(int))
         at, ticks = places[chosen], values[chosen]
     else:
@@ -118,7 +117,7 @@ def _axis(by: str, values: Any) -> tuple[Any, dict[float, str]]:
             )
             ticks = ticks[(ticks >= values[0] - span / 20) & (ticks <= values[-1] + span / 20)]
         at = (ticks - values[0]) / span
-    return places, dict(zip(at, _dates(ticks) if by == "date" else _numbers(ticks), strict=True))
+    return places, dict(zip(at, _dates(ticks) if by == "date" else _numbers(ticks), strict=True)), note
 
 
 def _dates(microseconds: Any) -> list[str]:
@@ -147,8 +146,13 @@ def _short(value: float, digits: int = 3) -> str:
     return number(value, digits) if digits < 5 else f"{value:,.{digits}g}"
 
 
+def is_drawable(text: str) -> bool:
+    """Whether the font has letters for it."""
+    return text.isprintable() and max(text, default="") <= "\u04ff"
+
+
 def _text(text: str, otherwise: str, most: int) -> str:
-    """A user's text, cut short; or something else, where the font has no letters for it."""
-    if not text.isprintable() or max(text, default="") > "\u04ff":
+    """A user's text, cut short."""
+    if not is_drawable(text):
         return otherwise
     return text if len(text) <= most else text[: most - 1] + "…"
