@@ -51,7 +51,7 @@ def from_top(ranks: Array) -> Array:
 
 def ranking(ranks: Array, target: Target) -> dict[str, float | None]:
     """Means over the output units that saw rows of both kinds. A guess's average precision is the share of yes."""
-    ranks = of_positive(ranks, target)[ranks.any(axis=2).all(axis=1)]
+    ranks = of_positive(ranks, target)[ranks.max(axis=2).min(axis=1) > 0]
     if not len(ranks):
         return dict.fromkeys(("auc", "average_precision", "guess_average_precision"))
     (false, true), gained = from_top(ranks), ranks[:, 1, ::-1]

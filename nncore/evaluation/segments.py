@@ -125,6 +125,9 @@ def _of_numbers(seen: Sketch) -> tuple[list[str], Array, Array]:
     cuts = np.unique([seen.quantile(k / RANGES) for k in range(1, RANGES)])
     # A value that many rows share, such as 0, ends its range, so that it does not swallow all those above it.
     cuts = _rounded(points[points.searchsorted(cuts, "right").clip(max=len(points) - 1)], points)
+    # Such a value may also leave just a sliver for the next range, which then joins the one after it.
+    below = np.array([seen.mass[0][seen.points[0] < cut].sum() for cut in cuts]) / seen.mass[0].sum()
+    cuts = cuts[np.diff(below, prepend=-1) > 0.3 / RANGES]
     shown = [*map(_written, cuts)]
     names = [f"under {shown[0]}", *(f"{a} to under {b}" for a, b in pairwise(shown)), f"{shown[-1]} or more"]
     return names, np.append(-np.inf, cuts), np.full(len(names), np.inf)

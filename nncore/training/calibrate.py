@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from nncore.evaluation.metrics import Tally, summed_losses, tally, weighted_sum
-from nncore.evaluation.ranking import log_odds, probability
+from nncore.evaluation.metrics import Outcomes, Tally, summed_losses, tally, weighted_sum
+from nncore.evaluation.ranking import from_top, log_odds, of_positive, probability
 from nncore.evaluation.uncertainty import BatchMeans
 from nncore.features.amount import Amount
 from nncore.features.target import Target
@@ -34,6 +34,8 @@ SLOPE_SPREAD = 0.4
 GAIN_ERROR = 0.3
 #: However much two members disagree, their average is not taken to save more than this share of their loss.
 MOST_GAIN = 0.6
+#: Nor is it taken to have less than this share of the variance of their scores.
+LEAST_VARIANCE = 0.25
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,13 +75,32 @@ class OutOfFold:
         gain = saved / sum(rows.m for _, _, rows in pairs) * 2 * (1 - 1 / self.members)
         return single, np.clip(gain, 0, MOST_GAIN * single)
 
+    def narrowed(self, decision: Decision, target: Target) -> Decision:
+        """The decision under which single members' scores are spread as the ensemble's will be.
+
+        Averaging removes most of the variance by which members differ, so fewer rows pass a high threshold.
+        """
+        pairs = [pair for pair in self.pairs if pair[2].rows]
+        if not (pairs and (target.is_binary or target.multilabel)):
+            return decision
+        mean, square = self.total(_moments) / self.m
+        gaps = sum(rows.total(partial(_squared_gaps, one, other)) for one, other, rows in pairs)
+        removed = gaps / sum(rows.m for _, _, rows in pairs) / 2 * (1 - 1 / self.members)
+        factor = float(np.sqrt(max(1 - removed / max((square - mean**2).sum(), 1e-12), LEAST_VARIANCE)))
+        shift = decision.shift + decision.slope * (1 - factor) * mean
+        return replace(decision, slope=decision.slope * factor, shift=shift.tolist())
+
+    def outcomes(self, decision: Decision, target: Target) -> Any:
+        narrowed = self.narrowed(decision, target)
+        return self.total(lambda network, block: tally(network, narrowed, block))
+
     def metrics(self, decision: Decision, lam: float, target: Target) -> tuple[dict[str, Any], float]:
         """The metrics, and the gain from averaging. Log loss, RMSE and R² are the ensemble's, the others its members'."""
-        outcomes = self.total(lambda network, block: tally(network, decision, block))
-        gain = float(self.losses([decision])[1][0])
-        error = self.total(partial(_batch_means, decision)).error * (
-            1 - gain / max(outcomes.mean_loss, 1e-300)
-        )
+        outcomes = self.outcomes(decision, target)
+        single, gain = (float(each[0]) for each in self.losses([decision]))
+        if isinstance(outcomes, Outcomes):  # The gain is reckoned from the members as they are.
+            outcomes = replace(outcomes, log_loss=single * outcomes.m)
+        error = self.total(partial(_batch_means, decision)).error * (1 - gain / max(single, 1e-300))
         # Each fold pays its share of the penalty.
         cost = self._summed(lambda network, rows: rows.m * rows.cost(network, lam * rows.m / self.m))
         return of_ensemble(outcomes, self.singles[0][0], target, error, gain) | {"cost": cost / self.m}, gain
@@ -105,6 +126,22 @@ def _saved_by_two(one: Network, other: Network, decisions: list[Decision], block
         return np.array([weighted_sum((a + b) / 2 - both, rows) for a, b, both in losses])
 
     return summed(one, block, each)
+
+
+def _moments(network: Network, block: Block) -> Array:
+    """The sums of z⁽ᴸ⁾ and of its square, for each output unit."""
+
+    def each(rows: Block, z: Array) -> Array:
+        weights = np.ones(len(rows)) if rows.weights is None else rows.weights
+        return np.array([weights @ z.astype(np.float64) ** power for power in (1, 2)])
+
+    return summed(network, block, each)
+
+
+def _squared_gaps(one: Network, other: Network, block: Block) -> float:
+    return summed(
+        one, block, lambda rows, z: weighted_sum(np.square(z - logits(other, rows)).sum(axis=1), rows)
+    )
 
 
 def _batch_means(decision: Decision, network: Network, block: Block) -> BatchMeans:
@@ -172,38 +209,41 @@ def _expected(decision: Decision, network: Network, block: Block) -> Array:
 
 
 def with_threshold(held: OutOfFold, decision: Decision, threshold: Threshold, target: Target) -> Decision:
-    """For the positive class: the threshold as given, or for each unit the best by a metric, by costs or by a share."""
+    return thresholded(decision, threshold, target, lambda: held.outcomes(decision, target).ranks)
+
+
+def thresholded(
+    decision: Decision, threshold: Threshold, target: Target, ranks: Callable[[], Array]
+) -> Decision:
+    """For the positive class or each label. A metric or a share is sought in `ranks`, the histogram of some scores."""
     if threshold == 0.5:
         return decision
-    if (
-        isinstance(threshold, dict) and "miss" in threshold
-    ):  # The Bayes decision, for calibrated probabilities.
-        threshold = threshold["false_alarm"] / (threshold["false_alarm"] + threshold["miss"])
-    chosen = (
-        [threshold] if isinstance(threshold, float) else _best_thresholds(held, decision, threshold, target)
-    )
+    if isinstance(threshold, float):
+        chosen = [threshold]
+    elif isinstance(threshold, dict) and "miss" in threshold:
+        # This has the least expected cost, as the probabilities are calibrated.
+        chosen = [threshold["false_alarm"] / (threshold["false_alarm"] + threshold["miss"])]
+    else:
+        chosen = _best_thresholds(of_positive(ranks(), target), threshold)
     # A decision's threshold is that of the output unit, which stands for the second of two classes.
     return replace(decision, thresholds=[1 - value if target.positive == 0 else value for value in chosen])
 
 
-def _best_thresholds(
-    held: OutOfFold, decision: Decision, aim: str | dict[str, float], target: Target
-) -> list[float]:
-    ranks = held.total(lambda network, block: tally(network, decision, block)).ranks
-    ranks = ranks[:, ::-1, ::-1] if target.positive == 0 else ranks
+def _best_thresholds(ranks: Array, aim: str | dict[str, float]) -> list[float]:
     # The false and the true positives of saying yes from each bin on.
-    false, true = np.moveaxis(ranks[:, :, ::-1].cumsum(axis=2)[:, :, ::-1], 1, 0)
+    false, true = from_top(ranks)[..., ::-1]
     no, yes = false[:, :1] + 1e-12, true[:, :1] + 1e-12
-    merit = {
-        "f1": true / (true + false + yes),
-        "accuracy": true - false,
-        "balanced_accuracy": true / yes - false / no,
-    }
-    values_by_unit = (
-        merit[aim] if isinstance(aim, str) else -np.abs((true + false) / (yes + no) - aim["share"])
-    )
-    edges, chosen = log_odds(np.arange(ranks.shape[2]), ranks.shape[2]), []
-    for unit, values in enumerate(values_by_unit):
+    if isinstance(aim, dict):
+        merits = -np.abs((true + false) / (yes + no) - aim["share"])
+    else:
+        merits = {
+            "f1": true / (true + false + yes),
+            "accuracy": true - false,
+            "balanced_accuracy": true / yes - false / no,
+        }[aim]
+    chosen = []
+    for unit, values in enumerate(merits):
         ties = np.flatnonzero(values >= values.max() - 1e-12)
-        chosen.append(float(probability(edges[ties[len(ties) // 2]])) if ranks[unit, 1].any() else 0.5)
+        best = probability(log_odds(ties[len(ties) // 2], ranks.shape[2]))
+        chosen.append(float(best) if ranks[unit, 1].any() else 0.5)
     return chosen

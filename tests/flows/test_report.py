@@ -30,7 +30,7 @@ def test_hostile_names_stay_text(cli, customers):
     for name in HOSTILE:
         assert f"<td>{html.escape(name)}</td>" in page
     assert "<script" not in page and "<a " not in page
-    assert re.findall(r"<img src=(.{16})", page) == ['"data:image/png;'] * 3
+    assert re.findall(r"<img src=(.{16})", page) == ['"data:image/png;'] * 4
     plan = cli("check job.yaml").out
     assert "[red]" in plan and "<script>\\x1b[2J[b](x)" in plan and "\x1b" not in plan
 
@@ -83,7 +83,15 @@ def test_the_report_has_every_part(cli, customers):
     for part in [*parts.split("|"), results["train"]["gate"]["reason"]]:
         assert part in text
     judged = ["Precision against recall, lift and calibration", "Confusion matrix"]
-    plots = [*judged, "Cost by step", *judged, "Log loss by rows", "Log loss by evaluation"]
+    plots = [
+        judged[0],
+        "The effect of each column",
+        judged[1],
+        "Cost by step",
+        *judged,
+        "Log loss by rows",
+        "Log loss by evaluation",
+    ]
     assert re.findall(r'alt="(.*?)"', page) == plots
 
 

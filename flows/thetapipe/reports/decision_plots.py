@@ -51,7 +51,7 @@ def predicted(sample: Result) -> bytes:
     figure = Figure((4.8, 4.4), layout="constrained")
     axes = figure.add_subplot(xlabel="actual", ylabel="predicted")
     low, middle, high = np.quantile(values, [0, 0.5, 1])
-    axes.scatter(*values, s=10, alpha=0.45, linewidths=0)
+    axes.scatter(values[0], values[1], s=10, alpha=0.45, linewidths=0)
     axes.plot([low, high], [low, high], **_REFERENCE)
     is_skewed = low >= 0 and high - middle > 10 * (middle - low) > 0
     if is_skewed:

@@ -6,7 +6,7 @@ from collections import Counter
 from rich.filesize import decimal as _size
 
 from nncore.errors import listing
-from thetapipe.reports import decisions, tables
+from thetapipe.reports import decisions, importance, tables
 from thetapipe.reports.figures import Figure, listed, task_of
 from thetapipe.reports.markdown import escape, section, table
 from thetapipe.reports.phrases import Result, count, left_out, shape
@@ -154,6 +154,7 @@ def details(record: Result) -> list[str]:
         section(f"Metrics on the {record['metrics_on']} rows", metrics_table(rivals, guessing=True)),
         _entities(record.get("entities"), task.loss),
         *decisions.details(metrics or {}),
+        importance.section(record),
         classes(metrics or {}),
         section("Cost", escape(method), curves("step", "cost", history, costs)),
         section(
