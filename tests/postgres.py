@@ -7,6 +7,7 @@ import socket
 import subprocess
 import tempfile
 import uuid
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -71,8 +72,8 @@ def ingest(url, name, table):
         cursor.adbc_ingest(name, table, mode="replace")
 
 
-@pytest.fixture(scope="session")
-def postgres_server():
+@contextmanager
+def running():
     pytest.importorskip("adbc_driver_postgresql")
     found = shutil.which("initdb") or max(glob.glob("/usr/lib/postgresql/*/bin/initdb"), default="")
     if not found:
@@ -81,8 +82,16 @@ def postgres_server():
         )
     with tempfile.TemporaryDirectory(prefix="postgres-") as folder:
         server = Server(os.path.dirname(os.path.realpath(found)), Path(folder))
+        try:
+            yield server
+        finally:
+            server.control("stop")
+
+
+@pytest.fixture(scope="session")
+def postgres_server():
+    with running() as server:
         yield server
-        server.control("stop")
 
 
 @pytest.fixture

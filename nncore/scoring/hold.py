@@ -26,6 +26,8 @@ class Held:
     #: The name of its fault.
     fault: str
     reason: str
+    #: The lake table or the database that it belongs to.
+    table: str = ""
 
 
 @dataclass(frozen=True)
@@ -63,18 +65,20 @@ class Holds:
             file.url: held
             for file in todo
             if (held := self.inputs.get(file.url))
+            and held.fault in self.faults
             and (held.size, held.stamp, held.terms) == (file.size, file.stamp, self.terms)
         }
 
     def only(self, held: dict[str, Held], settled: Collection[str]) -> "Holds":
         """The note after a run that holds these inputs, and has published the `settled` ones or found them scored.
 
-        Any other input stays held while it is there: a run on other files does not release it.
+        Any other input stays held while it is there: a run on other files does not release it. A table's file
+        is there only while the table lists it.
         """
         others = {
             url: one
             for url, one in self.inputs.items()
-            if url not in held and url not in settled and stat(url)
+            if url not in held and url not in settled and not one.table and stat(url)
         }
         names = {one.fault for one in (others | held).values()}
         faults = {name: fault for name, fault in self.faults.items() if name in names}

@@ -63,13 +63,13 @@ class Judge:
         )
 
     def _grave(self, counts: DriftCounts, last: Sample) -> list[Finding]:
-        """The findings that hold rows back. A column that a Hive folder gives is constant by its nature."""
-        hive = Names(list(last.input.partitions))
+        """The findings that hold rows back. Some columns are constant by their nature, as a partition is."""
+        fixed = Names([*last.input.partitions, *last.fixed])
         return [
             finding
             for finding in drift.findings(self.model, counts, self.exempt, last.input.url)
             if self._matters(finding)
-            and not (finding["measure"] == "constant" and hive.match(finding["column"]))
+            and not (finding["measure"] == "constant" and fixed.match(finding["column"]))
         ]
 
     def _hold(self, sample: Sample, finding: Finding, counts: DriftCounts) -> None:

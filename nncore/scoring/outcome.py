@@ -1,9 +1,11 @@
 """What a scoring run has to tell: its result, and why it failed."""
 
-from dataclasses import dataclass
+from collections import Counter
+from dataclasses import dataclass, field
 from typing import Any
 
 from nncore.features.drift_counts import DriftCounts
+from nncore.scoring.carry import Carried
 from nncore.scoring.hold import Finding, Held, Holds
 from nncore.scoring.piece import EXAMPLES
 from nncore.scoring.stage import Staged, count_rejects
@@ -21,12 +23,20 @@ class Scored:
     #: Of all the rows that were scored.
     counts: DriftCounts
     drift: list[Finding]
+    #: The inputs of a table that leave, by URL, and what is carried over from them and from those that are replaced.
+    gone: list[str] = field(default_factory=list)
+    carried: Carried = field(default_factory=Carried)
+    #: The sound files of a table that are not published, because others are not.
+    deferred: list[str] = field(default_factory=list)
 
     def result(self, folder: Folder) -> dict[str, Any]:
         staged, counts, receipts = self.staged, self.counts.columns, self.staged.receipts
         rejected = count_rejects(receipts)[0]
+        published = sum(receipt.rows for receipt in receipts) - self.carried.rows
         return {
-            "rows": sum(receipt.rows for receipt in receipts if not receipt.reused),
+            "rows": min(published, sum(receipt.rows for receipt in receipts if not receipt.reused)),
+            "rows_unchanged": self.carried.rows,
+            "left_out": dict(sum((Counter(receipt.left_out) for receipt in receipts), Counter[str]())),
             "files_scored": len(staged.inputs),
             "files_failed": len(staged.failures),
             "files_held": len(self.held),
@@ -64,4 +74,6 @@ class Scored:
                 f"Files held back: {len(held):,} of {files:,}. Mend or remove them. To publish their scores "
                 "as they are, run once with `drift: warn`, or name the column in `drift_exempt`."
             )
+        if self.deferred:
+            lines.append("The table's scores stay as they were until all its changed files can be published.")
         return "\n".join(lines)

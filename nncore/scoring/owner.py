@@ -17,13 +17,20 @@ from nncore.store.registry import Registry
 from nncore.store.state import STATE, Input, State
 
 
-def recipe_of(job: Pipeline, version: int, checksum: str) -> str:
+def recipe_of(job: Pipeline, files: list[File], version: int, checksum: str) -> str:
     """A digest of the model and the settings that scores depend on."""
-    return digest(version, checksum, job.score.keep, job.score.raw, _reading(job))
+    return digest(version, checksum, *_settings(job, files))
 
 
-def settings_of(job: Pipeline) -> str:
-    return digest(job.score.keep, job.score.raw, _reading(job))
+def settings_of(job: Pipeline, files: list[File]) -> str:
+    return digest(*_settings(job, files))
+
+
+def _settings(job: Pipeline, files: list[File]) -> list[Any]:
+    """Settings that format 1 lacked count only where they are set. A table follows its `where` by itself."""
+    where = "" if files and all(file.snapshot for file in files) else job.score.where.strip()
+    later = {"threshold": job.score.threshold, "reasons": job.score.reasons, "where": where}
+    return [job.score.keep, job.score.raw, _reading(job), *(each for each in later.items() if each[1])]
 
 
 def approved_versions(registry: Registry) -> set[int]:

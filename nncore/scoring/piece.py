@@ -3,6 +3,7 @@
 import base64
 import json
 import zlib
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
@@ -16,13 +17,14 @@ from nncore.errors import UserError
 from nncore.features.buffers import from_numpy
 from nncore.features.columns import Columns, ColumnSpec
 from nncore.features.drift_counts import DriftCounts
+from nncore.scoring.digests import Basis, basis_of, lacking, row_digests
 from nncore.scoring.plan import Failure, attempt, fingerprint_of
 from nncore.sources import Batch, File, Names, Piece, refusal
 from nncore.sources.convert import convert, in_form
 from nncore.spec import Score
 from nncore.store import parts
 from nncore.store.copying import Slice, copy
-from nncore.store.folder import Damaged, Folder
+from nncore.store.folder import Damaged, Folder, digest
 
 if TYPE_CHECKING:
     from nncore.model import Model, Scored
@@ -65,6 +67,14 @@ class Receipt:
     counts: str = ""
     scored_at: int = 0
     reused: bool = False
+    #: The rows that `where` left out, as `Batch.left_out` counts them.
+    left_out: dict[str, int] = field(default_factory=dict)
+    #: For a table with an id, the file of the rows' digests on each basis.
+    digests: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def sealed(self) -> list[str]:
+        return [*self.parts, *self.digests.values()]
 
 
 def pack_counts(counts: DriftCounts) -> str:
@@ -85,6 +95,7 @@ class Scorer:
     model: "Model"
     version: int
     settings: Score
+    settings_digest: str
     folder: Folder
     #: Whether it runs on another machine than the one that publishes, which cannot wait for its disk.
     on_cluster: bool
@@ -92,6 +103,8 @@ class Scorer:
     scored_at: int
     #: Whether the folder has rows with no time, so that the column must allow nulls.
     undated: bool
+    #: The bases of the digests that a table's rows are to be compared with, by name.
+    earlier: dict[str, Basis] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         names = self.blank().schema.names
@@ -108,6 +121,14 @@ class Scorer:
     @property
     def _specs(self) -> list[ColumnSpec]:
         return [*self.model.specs, *(ColumnSpec(name, "raw") for name in self._copied)]
+
+    @property
+    def basis(self) -> Basis:
+        return basis_of(self._specs)
+
+    def bases(self, file: File) -> dict[str, Basis]:
+        """The digests that a file's rows get. Without an id, a row is known only by its place."""
+        return {digest(self.basis): self.basis} | self.earlier if file.snapshot and self.model.id else {}
 
     def partitions(self, file: File) -> dict[str, str | None]:
         """The Hive values in the file's path that its scores depend on."""
@@ -134,8 +155,8 @@ class Scorer:
         """What an interrupted run finished. This run serves those scores, so they get its time."""
         with suppress(Damaged, FileNotFoundError, TypeError):  # A power cut may corrupt a receipt.
             receipt = Receipt(**self.folder.read_json([f"{work.stem}.receipt"], counts=str)[0])
-            present = all(map(self.folder.exists, receipt.parts + receipt.rejects))
-            if present and receipt.seals == [*map(self.folder.seal, receipt.parts)]:
+            present = all(map(self.folder.exists, receipt.sealed + receipt.rejects))
+            if present and receipt.seals == [*map(self.folder.seal, receipt.sealed)]:
                 if receipt.scored_at != self.scored_at:
                     for name in receipt.parts:
                         copy(self.folder, parts.unpack(receipt.schema), [Slice(name)], name, self.scored_at)
@@ -146,12 +167,16 @@ class Scorer:
 
     def _score(self, work: Assignment) -> Receipt:
         receipt, name, counts = Receipt(), f"{work.stem}.part", DriftCounts()
+        bases = self.bases(work.piece.file)
+        digests = {basis: bytearray() for basis in bases}
 
         def scored(numbers: Any, columns: Columns) -> pa.RecordBatch:
             nonlocal counts
             some = self._scores(columns)
             receipt.rows += len(numbers)
             counts += some.drift_counts
+            for key, basis in bases.items():
+                digests[key].extend(row_digests(basis, columns, len(numbers)).data)
             return self._output(work.source, numbers, columns, some)
 
         batches = starmap(scored, self._good_rows(work, receipt))
@@ -159,12 +184,17 @@ class Scorer:
         while schema := parts.write(self.folder, name, islice(batches, most), durable=self.on_cluster):
             receipt.parts.append(name)
             receipt.schema, name = schema, f"{work.stem}-{len(receipt.parts)}.part"
+        for key in bases if receipt.rows else ():
+            receipt.digests[key] = f"{work.stem}.{key}.digests"
+            with self.folder.draft() as draft:
+                draft.write_bytes(digests[key])
+                self.folder.place(draft, receipt.digests[key], durable=self.on_cluster)
         receipt.counts = pack_counts(counts)
         self._sign(work, receipt)
         return receipt
 
     def _sign(self, work: Assignment, receipt: Receipt) -> None:
-        receipt.scored_at, receipt.seals = self.scored_at, [*map(self.folder.seal, receipt.parts)]
+        receipt.scored_at, receipt.seals = self.scored_at, [*map(self.folder.seal, receipt.sealed)]
         self.folder.write_json(f"{work.stem}.receipt", vars(receipt), durable=False)
 
     def _good_rows(self, work: Assignment, receipt: Receipt) -> Iterator[tuple[Any, Columns]]:
@@ -172,7 +202,9 @@ class Scorer:
         step = max(1, MAX_CELLS // ((1 + self.model.target.units) * (1 + self.settings.raw)))
         with ExitStack() as stack:
             draft = None
-            for batch in work.piece.read(self._specs):
+            more = lacking(self.bases(work.piece.file).values(), self._specs)
+            for batch in work.piece.read([*self._specs, *more]):
+                receipt.left_out = dict(Counter(receipt.left_out) + batch.left_out)
                 numbers, columns = batch.row_numbers, batch.columns
                 if batch.bad:
                     if not self.settings.rejects:
@@ -213,8 +245,9 @@ class Scorer:
         copied = [(name, columns[ColumnSpec(name, "raw")]) for name in self._copied]
         scores = [*scored.columns(self.model.target.names).items()]
         scores += [(parts.MODEL_VERSION, from_numpy(np.full(len(numbers), self.version, np.int32)))]
-        # A column that cannot be null is several times quicker to write.
-        groups = [([] if self.model.id else place, False), (copied, True), (scores, False)]
+        # A column that cannot be null is several times quicker to write. A row may have fewer reasons than asked.
+        groups = [([] if self.model.id else place, False), (copied, True)]
+        groups += [([score], score[0].startswith("reason_")) for score in scores]
         groups += [([(parts.SCORED_AT, parts.times(self.scored_at, len(numbers)))], self.undated)]
         fields = [pa.field(name, array.type, nullable) for group, nullable in groups for name, array in group]
         return pa.record_batch([array for group, _ in groups for _, array in group], schema=pa.schema(fields))

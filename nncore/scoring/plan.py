@@ -4,16 +4,18 @@ import glob
 import os
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from typing import NamedTuple, TypeVar
 
 from nncore.arrays.engine import Engine
+from nncore.database import is_database
 from nncore.errors import UserError, may_pass, printable, without_credentials
 from nncore.scoring.owner import beside, followed, relative_path
 from nncore.sources import File, Incomplete, find, fingerprint, refresh, stat
 from nncore.sources.files import HIDDEN, split_glob
 from nncore.store.folder import Folder, Unusable
+from nncore.store.served import csv_file, folder_of
 from nncore.store.state import STATE, Input
 
 T = TypeVar("T")
@@ -32,6 +34,8 @@ class Plan:
     sources: dict[str, str]
     #: The fingerprints that planning has already computed, by URL.
     fingerprints: dict[str, str]
+    #: The inputs that a table no longer has, by URL.
+    gone: list[str] = field(default_factory=list)
 
 
 class Failure(NamedTuple):
@@ -40,25 +44,31 @@ class Failure(NamedTuple):
     message: str
 
 
-def list_inputs(data: Sequence[str], out: Folder, scheduled: bool) -> list[File]:
+def check_inputs(data: Sequence[str], out: Folder, scheduled: bool) -> None:
     """An inbox may be empty, but a glob or URL with no match at the first run is likely misspelt."""
     _refuse_overlap(data, out)
-    if not (scheduled or out.exists(STATE)):
+    if not (scheduled or folder_of(out.url).exists(STATE)):
         for argument in data:
-            if not os.path.isdir(Folder.at(argument).url):
+            if "://" in (place := Folder.at(argument)).url or not os.path.isdir(place.url):
                 find([argument])
+
+
+def list_inputs(data: Sequence[str], out: Folder, scheduled: bool) -> list[File]:
+    """The checked inputs, less those that only a query could list."""
+    check_inputs(data := [place for place in data if not is_database(place)], out, scheduled)
     return find(data, allow_empty=True)
 
 
 def _refuse_overlap(data: Sequence[str], out: Folder) -> None:
     """Scores must never be found as input, and inputs must never lie among the scores."""
     scores = (out.shown() if "://" in out.url else os.path.realpath(out.url)).split("/")
+    written = file[1] if (file := csv_file(out.url)) else PART
     for argument in data:
         pattern = _pattern(place := Folder.at(argument)).split("/")
         if "**" in pattern:
             *_, last = pattern
             pattern = pattern[: pattern.index("**")]
-            if len(pattern) < len(scores) and not fnmatchcase(PART, last):
+            if len(pattern) < len(scores) and not fnmatchcase(written, last):
                 continue
         shared = all(
             name == part or fnmatchcase(name, part) for name, part in zip(scores, pattern, strict=False)
@@ -67,7 +77,7 @@ def _refuse_overlap(data: Sequence[str], out: Folder) -> None:
         if shared and not HIDDEN.search("/".join(below) + "/"):
             raise UserError(
                 f"The output {out.shown()} overlaps the input {place.shown()}. Nothing was changed. "
-                "Name a folder for the scores that is apart from the input."
+                "Name a place for the scores that is apart from the input."
             )
 
 
@@ -121,11 +131,14 @@ def plan(
 
     `stands` says whether the scores of an unchanged input may stay.
     """
-    known = followed(known, files, out)
+    known = followed(_moved_tables(known, files), files, out)
     inputs = {one.url: one for one in known}
+    known = [one for one in known if not one.table]
     unchanged = {file.url for file in files if _is_as_scored(file, inputs)}
     sizes = {one.size for one in known if one.url not in unchanged}
-    suspects = [file for file in files if file.url not in unchanged and file.size in sizes]
+    suspects = [
+        file for file in files if file.url not in unchanged and file.size in sizes and not file.snapshot
+    ]
     found = zip(suspects, engine.map(fingerprint_of, suspects), strict=True)
     fingerprints = {file.url: value for file, value in found if isinstance(value, str)}
     unmatched = [one for one in known if one.url not in unchanged]
@@ -146,10 +159,39 @@ def plan(
         todo.append(file)
     moved = [file for file in suspects if file.url in origins and origins[file.url].url != file.url]
     names = {file.url: file.name for file in moved + todo}
-    taken = {one.source for url, one in inputs.items() if url not in names}
+    gone = _gone(inputs, files)
+    taken = {inputs[url].source for url in inputs.keys() - names.keys() - set(gone)}
     sources = {url: url if name in taken else name for url, name in names.items()}
     fingerprints |= {file.url: inputs[file.url].fingerprint for file in todo if _is_as_scored(file, inputs)}
-    return Plan(inputs, todo, recipe, sources, fingerprints)
+    fingerprints |= {file.url: file.stamp for file in todo if file.snapshot}
+    return Plan(inputs, todo, recipe, sources, fingerprints, gone)
+
+
+def _moved_tables(known: list[Input], files: list[File]) -> list[Input]:
+    """The inputs, with those of a table that has another URL by now. Their stamps do not depend on it."""
+    urls, listed = {one.url for one in known}, {file.url for file in files}
+    new = {
+        file.stamp: (file.url, file.snapshot.table)
+        for file in files
+        if file.snapshot and file.url not in urls
+    }
+    inputs = []
+    for one in known:
+        if one.table and one.url not in listed and one.stamp in new:
+            url, table = new.pop(one.stamp)
+            one = replace(one, url=url, table=table)
+        inputs.append(one)
+    return inputs
+
+
+def _gone(inputs: dict[str, Input], files: list[File]) -> list[str]:
+    """A run on tables alone says what the folder is to hold. Beside an inbox, the scores of plain files stay."""
+    listed, of_table = {file.url for file in files}, {bool(file.snapshot) for file in files}
+    return [
+        url
+        for url, one in inputs.items()
+        if url not in listed and True in of_table and (one.table or False not in of_table)
+    ]
 
 
 def _is_as_scored(file: File, inputs: dict[str, Input]) -> bool:

@@ -27,6 +27,8 @@ class Sample:
 
     input: Input
     receipts: list[Receipt]
+    #: The columns that may have one value in it although it is sound.
+    fixed: list[str] = field(default_factory=list)
 
     @property
     def counts(self) -> DriftCounts:

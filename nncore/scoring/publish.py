@@ -6,11 +6,13 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
 import pyarrow as pa
 
 from nncore.arrays.engine import Engine
 from nncore.errors import UserError
 from nncore.scoring import layout
+from nncore.scoring.carry import Carried, slices_of
 from nncore.scoring.layout import Copy
 from nncore.scoring.piece import Scorer
 from nncore.scoring.plan import Plan
@@ -23,18 +25,27 @@ from nncore.store.state import REJECTS, STAGED, SUPERSEDED, Input, State
 
 
 def commit(
-    out: ScoreFolder, before: State, plan: Plan, staged: Staged, scorer: Callable[[], Scorer], engine: Engine
+    out: ScoreFolder,
+    before: State,
+    plan: Plan,
+    staged: Staged,
+    carried: Carried,
+    scorer: Callable[[], Scorer],
+    engine: Engine,
 ) -> Staged:
     """Publish the staged files, except those with a column whose type clashes. Those are returned as failures."""
     while True:
         try:
-            _publish(out, before, plan, staged, scorer, engine)
+            _publish(out, before, plan, staged, carried, scorer, engine)
         except Unfit as column:
             problem = (
                 f"The column {str(column)!r} has types that no one column can hold, in the inputs or in "
                 f"{out.folder.shown()}. Give it one type, leave it out of `keep`, or score into a new folder."
             )
-            if not (clashing := _clashing_inputs(str(column), before, plan, staged)):
+            clashing = _clashing_inputs(str(column), before, plan, staged)
+            if not clashing or any(
+                staged.inputs[url].table for url in clashing
+            ):  # A table changes as a whole.
                 raise UserError(problem) from None
             staged = staged.failing({url: f"{url} cannot be scored: {problem}" for url in clashing})
         else:
@@ -57,16 +68,26 @@ def _clashing_inputs(column: str, before: State, plan: Plan, staged: Staged) -> 
 
 
 def _publish(
-    out: ScoreFolder, before: State, plan: Plan, staged: Staged, scorer: Callable[[], Scorer], engine: Engine
+    out: ScoreFolder,
+    before: State,
+    plan: Plan,
+    staged: Staged,
+    carried: Carried,
+    scorer: Callable[[], Scorer],
+    engine: Engine,
 ) -> None:
     """Commit the scores that the plan keeps and those that were staged, if that changes the folder."""
     state, stored = replace(before, inputs=list((plan.inputs | staged.inputs).values())), out.stored()
+    bases = dict(before.bases)
+    for basis in {one.basis for one in staged.inputs.values() if one.basis}:
+        bases[basis] = [*scorer().basis]
+    state = replace(state, bases={one.basis: bases[one.basis] for one in state.inputs if one.basis})
     members = layout.by_part(state.inputs)
     if stored.numbered != before.numbered:  # An earlier attempt of this run got as far as the commit.
         out.recover(stored)
     elif state != stored or not (members or before.blank):
         out.require(members, sizes := out.sizes())
-        superseded, joined = _superseded(out.folder, before, state, members, sizes, engine)
+        superseded, joined = _superseded(out.folder, before, state, members, carried, sizes, engine)
         if members:
             schemas = {name: staged.schemas.get(name, before.schema) for name in members}
             split = set(joined).intersection(members)
@@ -85,6 +106,7 @@ def _superseded(
     before: State,
     after: State,
     members: dict[str, list[Input]],
+    carried: Carried,
     sizes: dict[str, int],
     engine: Engine,
 ) -> tuple[list[str], list[str]]:
@@ -95,12 +117,16 @@ def _superseded(
         for name, own in earlier.items()
         if 0 < len(members.get(name, [])) < len(own)
     }
-    whole = [name for name in earlier if name not in members]
+    split |= _not_carried(folder, before, members, carried)
+    whole = [name for name in earlier if name not in members and name not in split]
+    emptied = [name for name, slices in split.items() if not slices]
+    split = {name: slices for name, slices in split.items() if slices}
     copies = layout.superseded_copies(folder, before.schema, split, whole, sizes)
     # A commit's number in the name keeps an earlier commit from taking the file for its own.
     jobs = {f"{STAGED}/{before.numbered}.{k}.superseded.part": each for k, each in enumerate(copies)}
     engine.map(partial(_copy, folder), list(jobs.items()))
     made, used = list(jobs), list(dict.fromkeys(one.part for each in copies for one in each.slices))
+    used += emptied
 
     old = {
         f"{SUPERSEDED}/{name}": n
@@ -118,6 +144,23 @@ def _superseded(
             folder.place(draft, joined := f"{STAGED}/{before.numbered}.superseded.jsonl")
         return [*made, joined], used + rejects
     return made, used
+
+
+def _not_carried(
+    folder: Folder, before: State, members: dict[str, list[Input]], carried: Carried
+) -> dict[str, list[Slice]]:
+    """For each part from which scores were carried over, the rows that are really superseded."""
+    split: dict[str, list[Slice]] = {
+        n: [] for one in before.inputs if one.url in carried.left for n in one.parts
+    }
+    staying = {(name, one.start) for name in split for one in members.get(name, [])}
+    for one in sorted(before.inputs, key=lambda one: one.start):
+        if one.parts and one.parts[0] in split and (one.parts[0], one.start) not in staying:
+            bits = carried.left.get(one.url)
+            left = None if bits is None else np.unpackbits(bits, count=one.rows)
+            for rows in slices_of(one, folder, left):
+                split[rows.part] += [rows] if rows.kept is None or rows.kept.any() else []
+    return split
 
 
 def _in_one_schema(

@@ -26,6 +26,8 @@ class Staged:
     by_input: dict[str, list[Receipt]] = field(default_factory=dict)
     #: Why each of the bad files was not scored, by URL.
     failures: dict[str, str] = field(default_factory=dict)
+    #: The packed schema of each part that was made anew, to take in scores that are carried over.
+    rebuilt: dict[str, str] = field(default_factory=dict)
 
     @property
     def receipts(self) -> list[Receipt]:
@@ -34,11 +36,11 @@ class Staged:
     @cached_property
     def schemas(self) -> dict[str, str]:
         """The packed schema of each staged part."""
-        return {name: receipt.schema for receipt in self.receipts for name in receipt.parts}
+        return {name: receipt.schema for receipt in self.receipts for name in receipt.parts} | self.rebuilt
 
     def without(self, urls: Collection[str]) -> "Staged":
         inputs = {url: one for url, one in self.inputs.items() if url not in urls}
-        return Staged(inputs, {url: self.by_input[url] for url in inputs}, self.failures)
+        return replace(self, inputs=inputs, by_input={url: self.by_input[url] for url in inputs})
 
     def failing(self, failures: dict[str, str]) -> "Staged":
         """The same, with these inputs counted among the bad files."""
@@ -55,7 +57,9 @@ def stage(plan: Plan, scorer: Scorer, reading: Reading, out: ScoreFolder, engine
             failures[file.url] = found.message
         elif found is not None:
             source = plan.sources[file.url]
-            key = digest(file.url, file.size, file.stamp, source, plan.recipe, len(found))
+            key = digest(
+                file.url, file.size, file.stamp, source, plan.recipe, len(found), *scorer.bases(file)
+            )
             stems[file] = f"{STAGED}/{key}"
             named = [(piece, f"{stems[file]}-{piece.index}") for piece in found]
             assigned[file] = [
@@ -93,6 +97,7 @@ def stage(plan: Plan, scorer: Scorer, reading: Reading, out: ScoreFolder, engine
     staged = Staged(failures=dict(sorted(failures.items())))
     for file in (file for file in whole if file.url not in failures):
         staged.by_input[file.url] = whole[file]
+        basis = next(iter(scorer.bases(file)), "")
         staged.inputs[file.url] = Input(
             file.url,
             file.size,
@@ -106,6 +111,11 @@ def stage(plan: Plan, scorer: Scorer, reading: Reading, out: ScoreFolder, engine
             relative=relative_path(file.url, out.folder),
             version=scorer.version,
             rows=sum(receipt.rows for receipt in whole[file]),
+            settings=scorer.settings_digest,
+            scored_at=scorer.scored_at,
+            table=file.snapshot.table if file.snapshot else "",
+            digests=[receipt.digests[basis] for receipt in whole[file] if receipt.digests],
+            basis=basis,
         )
     rejected, total = count_rejects(staged.receipts)
     if rejected:

@@ -4,9 +4,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from nncore.features.buffers import from_numpy
+from nncore.kernels.shapes import Array
 from nncore.store import parts
 from nncore.store.folder import Damaged, Folder
 
@@ -24,6 +27,8 @@ class Slice(NamedTuple):
     stop: int = END
     #: The `source_file` to give them, if it has changed.
     source: str = ""
+    #: If only some of them are wanted, a packed bit for each.
+    kept: Array | None = None
 
 
 class Unfit(Exception):
@@ -32,6 +37,13 @@ class Unfit(Exception):
 
 def copy(folder: Folder, schema: pa.Schema, slices: Sequence[Slice], target: str, scored_at: int = 0) -> None:
     """Write these rows as one part. A part's slices are adjacent and in order. Rows keep their time by default."""
+    parts.write(folder, target, gathered(read(folder, slices, schema, scored_at)))
+
+
+def read(
+    folder: Folder, slices: Sequence[Slice], schema: pa.Schema | None = None, scored_at: int = 0
+) -> Iterator[pa.RecordBatch]:
+    """These rows, in the given schema or else as they are stored."""
 
     def column(batch: pa.RecordBatch, field: pa.Field, source: str) -> pa.Array:
         if source and field.name == parts.SOURCE_FILE:
@@ -45,12 +57,11 @@ def copy(folder: Folder, schema: pa.Schema, slices: Sequence[Slice], target: str
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError) as error:
             raise Unfit(field.name) from error
 
-    batches = (
-        pa.record_batch([column(batch, field, source) for field in schema], schema=schema)
-        for part, own in groupby(slices, lambda one: one.part)
-        for batch, source in _read(folder, part, list(own))
-    )
-    parts.write(folder, target, _gathered(batches))
+    for part, own in groupby(slices, lambda one: one.part):
+        for batch, source in _read(folder, part, list(own)):
+            if schema is not None:
+                batch = pa.record_batch([column(batch, field, source) for field in schema], schema=schema)
+            yield batch
 
 
 def _read(folder: Folder, name: str, slices: list[Slice]) -> Iterator[tuple[pa.RecordBatch, str]]:
@@ -63,7 +74,8 @@ def _read(folder: Folder, name: str, slices: list[Slice]) -> Iterator[tuple[pa.R
                 for one in slices:
                     start, stop = max(one.start - first, 0), min(one.stop - first, len(rows))
                     if start < stop:
-                        yield from ((batch, one.source) for batch in rows[start:stop].to_batches())
+                        some = _chosen(rows[start:stop], one.kept, first + start - one.start)
+                        yield from ((batch, one.source) for batch in some.to_batches() if len(batch))
                 first += len(rows)
         except (pa.ArrowException, OSError) as error:
             if not parts.is_damage(error):
@@ -74,7 +86,14 @@ def _read(folder: Folder, name: str, slices: list[Slice]) -> Iterator[tuple[pa.R
             ) from error
 
 
-def _gathered(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+def _chosen(rows: pa.Table, kept: Array | None, first: int) -> pa.Table:
+    if kept is None:
+        return rows
+    bits = np.unpackbits(kept[first // 8 :], count=first % 8 + len(rows))[first % 8 :]
+    return rows.filter(from_numpy(bits.view(bool)))
+
+
+def gathered(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
     """Small batches joined, because each would be a row group with an entry in the footer."""
     waiting, size = [], 0
     for batch in batches:

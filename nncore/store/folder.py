@@ -122,6 +122,10 @@ class Folder:
     def exists(self, name: str) -> bool:
         return Path(self.url, name).exists()
 
+    def size(self, name: str) -> int:
+        with self.open(name) as file:
+            return file.seek(0, os.SEEK_END)
+
     def age(self, name: str) -> float:
         """Seconds since the file was written."""
         return time.time() - Path(self.url, name).stat().st_mtime

@@ -11,8 +11,10 @@ from dataclasses import dataclass, replace
 from nncore.errors import UserError, listing
 from nncore.store.folder import Folder
 from nncore.store.lock import locked
+from nncore.store.served import folder_of
 from nncore.store.state import (
     DAMAGED,
+    DIGESTS,
     HOME,
     PART,
     REJECTS,
@@ -68,7 +70,9 @@ class ScoreFolder:
         if not (lost := self._settle(state)):
             return state
         inputs = [
-            one if lost.isdisjoint(one.parts) else replace(one, recipe="", version=0, rows=0, start=0)
+            one
+            if lost.isdisjoint(one.parts)
+            else replace(one, recipe="", version=0, rows=0, start=0, versions={})
             for one in state.inputs
         ]
         state = replace(state, inputs=inputs).with_files(
@@ -123,10 +127,7 @@ class ScoreFolder:
         """
         staged = [*superseded, *(name for name in state.files if name.startswith(STAGED))]
         self.require(staged, sizes := self.sizes())
-        names = {
-            name: (f"{REJECTS}/part-{n:08}.jsonl" if name.endswith(".jsonl") else f"part-{n:08}.parquet")
-            for n, name in enumerate(staged, state.numbered)
-        }
+        names = {name: _numbered(name, n) for n, name in enumerate(staged, state.numbered)}
         names |= {name: _hidden(names[name], SUPERSEDED) for name in superseded}
         state = replace(
             state.with_files(names, lambda files: [names.get(name, name) for name in files]),
@@ -146,6 +147,7 @@ class ScoreFolder:
         """Make the files in sight and out of it those of the state. Returns the ones that somebody has deleted."""
         visible = {*filter(PART.fullmatch, self.folder.names())}
         visible |= {f"{REJECTS}/{name}" for name in self.folder.names(REJECTS) if name.startswith("part-")}
+        visible |= {f"{DIGESTS}/{name}" for name in self.folder.names(DIGESTS)}
         stale, absent = visible.difference(state.files), set(state.files) - visible
         hidden = [name for name in state.arriving if name.startswith(SUPERSEDED)]
         if not (stale or absent or hidden):
@@ -155,7 +157,7 @@ class ScoreFolder:
         old = {f"{SUPERSEDED}/{name}" for name in self.folder.names(SUPERSEDED)} if hidden else set()
         if stale or absent:
             self.mark(complete=False)
-        copied = (stale | old).intersection(state.rewritten)
+        copied = (stale | old).intersection(state.rewritten) | {n for n in stale if n.startswith(DIGESTS)}
         self.folder.delete(sorted(copied))
         self._set_aside(sorted(stale - copied), SUPERSEDED)
         self._move([(state.arriving[name], name) for name in arriving])
@@ -169,7 +171,13 @@ class ScoreFolder:
             self.confirm_lock()
             self.folder.move(moves[first : first + MOVES_PER_CONFIRMATION])
         if moves:
-            self.folder.sync("", REJECTS, SUPERSEDED)
+            self.folder.sync("", REJECTS, SUPERSEDED, DIGESTS)
+
+
+def _numbered(staged: str, number: int) -> str:
+    if staged.endswith(".digests"):
+        return f"{DIGESTS}/part-{number:08}.digests"
+    return f"{REJECTS}/part-{number:08}.jsonl" if staged.endswith(".jsonl") else f"part-{number:08}.parquet"
 
 
 def _hidden(name: str, under: str) -> str:
@@ -200,7 +208,7 @@ def opened(folder: Folder, waiting: Callable[[], None]) -> Iterator[ScoreFolder]
 
 def prune_superseded(out: str) -> int:
     """Delete the scores that newer ones replaced, and damaged parts. Returns the number of files."""
-    folder = Folder.at(out)
+    folder = folder_of(out)
 
     def old() -> list[str]:
         return [

@@ -1,5 +1,6 @@
 """What a score folder has served, and how its last run went. Reading these takes no lock and changes nothing."""
 
+import os
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -57,6 +58,24 @@ class Condition:
 CONDITION = TypeAdapter(Condition)
 
 
+def csv_file(out: str) -> tuple[Folder, str] | None:
+    """The folder and the name of the file, if `out` means one CSV file. A folder with such a name is a folder."""
+    place = Folder.at(out)
+    if not place.url.lower().endswith(".csv") or (out.endswith("/") and not place.exists("")):
+        return None
+    if place.exists(STATE) if "://" in place.url else os.path.isdir(place.url):
+        return None
+    parent, _, name = place.url.rpartition("/")
+    return Folder.at(parent or "/"), name
+
+
+def folder_of(out: str) -> Folder:
+    """The score folder that `out` means. That of a CSV file is hidden beside it."""
+    if file := csv_file(out):
+        return Folder.at(f"{file[0].url.rstrip('/')}/.{file[1]}.thetapipe")
+    return Folder.at(out)
+
+
 def served_parts(folder: Folder) -> list[str]:
     """The names of the Parquet parts whose scores were ever served: the superseded ones, then the live ones.
 
@@ -96,7 +115,7 @@ def noted(folder: Folder) -> Condition | None:
 
 def condition(folder: Folder) -> Condition | None:
     """How the scoring into a folder stands, or None if no run has got as far as the folder."""
-    if last := noted(folder):
+    if last := noted(folder := folder_of(folder.url)):
         if last.running and has_ended(last.running):
             return replace(last, running="", failure="The last run was killed. Run it again.")
         return last
@@ -113,13 +132,18 @@ def condition(folder: Folder) -> Condition | None:
 def count_unscored(folder: Folder, data: Sequence[str]) -> int:
     """How many files of `data` have no published scores as they are now. Held and bad ones count too.
 
-    It opens no input, so a file that was only touched counts until the next run has recognised it.
+    It opens no input, so a file that was only touched counts until the next run has recognised it. Only running a
+    query would tell whether its rows have changed, so a database counts for nothing.
     """
+    from nncore.database import is_database
     from nncore.sources.files import find
 
-    # A file that was moved keeps its size, its stamp and mostly its name.
-    scored = {
-        (one.url.rpartition("/")[2], one.size, one.stamp) for one in read_state(folder).inputs if one.recipe
-    }
-    files = find(data, allow_empty=True)
-    return sum((file.url.rpartition("/")[2], file.size, file.stamp) not in scored for file in files)
+    files = find([place for place in data if not is_database(place)], allow_empty=True)
+    scored = [one for one in read_state(folder_of(folder.url)).inputs if one.recipe]
+    # A file that was moved keeps its size, its stamp and mostly its name. A table's file is known by its stamp.
+    known = {(one.url.rpartition("/")[2], one.size, one.stamp) for one in scored}
+    new = sum((f.url.rpartition("/")[2], f.size, f.stamp) not in known for f in files if not f.snapshot)
+    live = {file.stamp for file in files if file.snapshot}
+    had = {one.stamp.partition(":")[0] for one in scored if one.table}
+    # A deletion may only take files away, and it still waits for a run.
+    return new + (len(live - had) or len(had - live) * bool(live))

@@ -18,12 +18,13 @@ FORMAT = 2
 HOME, REJECTS, SUCCESS = "_thetapipe", "_rejects", "_SUCCESS"
 STATE, RUNS, HELD, LAST = (f"{HOME}/{name}.json" for name in ("state", "runs", "held", "last"))
 STAGED, SUPERSEDED, DAMAGED = f"{HOME}/staged", f"{HOME}/superseded", f"{HOME}/damaged"
+DIGESTS, EXPORTED = f"{HOME}/digests", f"{HOME}/csv.json"
 PART = re.compile(r"part-\d{8,}\.parquet")
 
 
 @dataclass(frozen=True)
 class Input:
-    """One scored file."""
+    """One scored file. It may be a data file of a lake table, or the result of a query."""
 
     url: str
     size: int
@@ -45,6 +46,23 @@ class Input:
     rows: int = 0
     #: Where its rows begin in a shared part.
     start: int = 0
+    #: A digest of the settings alone, and the time of the run that published it, in microseconds since 1970.
+    settings: str = ""
+    scored_at: int = 0
+    #: The lake table or the database that it belongs to.
+    table: str = ""
+    #: For a table with an id: the files that hold each row's digest, in the order of the rows, and their basis.
+    digests: list[str] = field(default_factory=list)
+    basis: str = ""
+    #: The rows of each version, if scores were carried over to it.
+    versions: dict[int, int] = field(default_factory=dict)
+
+    @property
+    def files(self) -> list[str]:
+        return self.parts + self.rejects + self.digests
+
+    def rows_by_version(self) -> dict[int, int]:
+        return self.versions or {self.version: self.rows}
 
 
 @dataclass(frozen=True)
@@ -65,13 +83,17 @@ class State:
     sizes: dict[str, int] = field(default_factory=dict)
     #: Whether a run has scored with the champion as such, so that these are the live scores.
     follows_champion: bool = False
-    #: A digest of the `keep`, `raw` and `reading` of the last run.
+    #: A digest of the last run's settings that scores depend on.
     settings: str = ""
+    #: A random name, by which a database table knows the folder that delivers to it.
+    identity: str = ""
+    #: The columns that the digests of rows cover, as the fields of a ColumnSpec, by the name of their basis.
+    bases: dict[str, list[tuple[str, str, int, bool, str]]] = field(default_factory=dict)
 
     @cached_property
     def files(self) -> list[str]:
-        """The parts and rejects, each once."""
-        own = [name for one in self.inputs for name in one.parts + one.rejects]
+        """The parts, rejects and digests, each once."""
+        own = [name for one in self.inputs for name in one.files]
         return list(dict.fromkeys(self.blank + own))
 
     def with_files(self, concerned: Collection[str], change: Callable[[list[str]], list[str]]) -> "State":
@@ -79,8 +101,10 @@ class State:
         names = set(concerned)
         inputs = [
             one
-            if names.isdisjoint(one.parts + one.rejects)
-            else replace(one, parts=change(one.parts), rejects=change(one.rejects))
+            if names.isdisjoint(one.files)
+            else replace(
+                one, parts=change(one.parts), rejects=change(one.rejects), digests=change(one.digests)
+            )
             for one in self.inputs
         ]
         return replace(self, inputs=inputs, blank=change(self.blank))
@@ -88,7 +112,7 @@ class State:
     def rows_by_version(self) -> dict[int, int]:
         rows = Counter[int]()
         for one in self.inputs:
-            rows[one.version] += one.rows
+            rows.update(one.rows_by_version())
         return dict(sorted((+rows).items()))
 
 
@@ -111,7 +135,13 @@ def read_state(folder: Folder) -> State:
 
 def write_state(folder: Folder, state: State) -> None:
     stored = {name: getattr(state, name) for name in State.__dataclass_fields__}
-    folder.write_json(STATE, {"format": FORMAT, **stored, "inputs": [*map(vars, state.inputs)]})
+    folder.write_json(STATE, {"format": FORMAT, **stored, "inputs": [*map(_stored, state.inputs)]})
+
+
+def _stored(one: Input) -> dict[str, Any]:
+    """A folder may have many thousands of plain files, which need not carry a table's fields."""
+    unused = () if one.table else ("table", "digests", "basis", "versions")
+    return {key: value for key, value in vars(one).items() if key not in unused}
 
 
 def read_note(folder: Folder, name: str, **fields: type) -> dict[str, Any]:

@@ -12,9 +12,8 @@ from nncore.errors import UserError, nearest
 from nncore.evaluation.labelled import Source
 from nncore.network.theta import count_parameters
 from nncore.run import Noting, Run
-from nncore.scoring.plan import list_inputs
+from nncore.scoring import outputs
 from nncore.spec import Input, Pipeline
-from nncore.store.folder import Folder
 from nncore.training.design import design_within_budget
 from nncore.training.ingestion import ingested
 from nncore.training.roles import named_columns, naming_problems
@@ -45,9 +44,7 @@ def check(job: Pipeline, run: Run) -> dict[str, Any]:
                     needed = _training(job, files, engine, run, plan)
     if job.score.data:
         with _noting(problems):
-            if not job.score.out:
-                raise UserError("Scoring needs `out` under `score`: a place for the scores.")
-            list_inputs(job.score.data, Folder.at(job.score.out), True)
+            outputs.check_places(job.score, True, run.warn)
         with _noting(problems):
             problems += _lacking(job.score, [*needed, job.train.id, *job.score.keep], job, run)
     if job.evaluate.data:

@@ -10,7 +10,8 @@ MOST_FILES = 20
 
 def sentences(result: Result) -> list[str]:
     rows, files = count(result["rows"], "row"), count(result["files_scored"], "file")
-    lines = [f"Scored {rows} of {files} with version {result['version']}, into {result['out']}."]
+    what = rows if result["of_table"] else f"{rows} of {files}"
+    lines = [f"Scored {what} with version {result['version']}, into {result['out']}."]
     if not result["files_scored"]:
         lines = [f"Nothing new for version {result['version']} to score into {result['out']}."]
         if result["files_failed"] or result["files_held"]:
@@ -20,7 +21,13 @@ def sentences(result: Result) -> list[str]:
     if result["files_failed"]:
         lines.append(f"Could not be scored: {count(result['files_failed'], 'file')}.")
     lines += threshold(result)
-    if result["files_skipped"]:
+    if result["rows_unchanged"]:
+        lines.append(f"Unchanged, and keeping their scores: {count(result['rows_unchanged'], 'row')}.")
+    if result["rows_superseded"]:
+        lines.append(
+            f"Superseded, as their rows changed or are gone: {count(result['rows_superseded'], 'score')}."
+        )
+    if result["files_skipped"] and not result["of_table"]:
         lines.append(f"Already scored: {count(result['files_skipped'], 'file')}.")
     if result["files_waiting"]:
         lines.append(f"Not whole yet: {count(result['files_waiting'], 'file')}.")
@@ -31,6 +38,20 @@ def sentences(result: Result) -> list[str]:
         lines.append(
             f"Still scored by a version that was rolled back or never promoted: {count(withdrawn, 'row')}. "
             "Their inputs are gone, held back or bad."
+        )
+    if result["other_settings"]:
+        lines.append(
+            "Some scores were made with another `threshold`, `reasons`, `keep`, `raw`, `where` or `reading`, and "
+            "stay as they were served. To apply the present settings to them, run once with --rescore."
+        )
+    if result["of_table"] or result["csv"]:
+        lines.append(f"{result['out']} holds {count(result['rows_live'], 'score')}.")
+    if delivery := result["delivery"]:
+        place = f"{delivery['table']} in {delivery['to']}"
+        lines.append(
+            f"Delivered to {place}, which holds {count(delivery['rows'], 'row')}."
+            if delivery["changed"]
+            else f"The table {place} is up to date."
         )
     return lines
 
