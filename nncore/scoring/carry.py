@@ -7,6 +7,7 @@ new score, and the old one is carried over to the new file's parts.
 import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from itertools import groupby
 from pathlib import Path
@@ -38,15 +39,33 @@ def carry(
     folder: Folder, before: State, leaving: list[Input], staged: Staged, versions: Collection[int]
 ) -> tuple[Staged, Carried]:
     """The staged inputs with the old scores in them. Only scores of these `versions` are carried over."""
+    with _matched(folder, before, leaving, staged, versions) as move:
+        return move.made(staged) if move else (staged, Carried())
+
+
+def mostly_served(folder: Folder, before: State, leaving: list[Input], staged: Staged) -> set[str]:
+    """The staged inputs of which most rows have been served as they are, by any version."""
+    with _matched(folder, before, leaving, staged, before.rows_by_version()) as move:
+        if move is None:
+            return set()
+        shares = np.split(move.taken, move.new_starts[1:-1])
+        return {one.url for one, taken in zip(move.new, shares, strict=True) if taken.mean() > 0.5}
+
+
+@contextmanager
+def _matched(
+    folder: Folder, before: State, leaving: list[Input], staged: Staged, versions: Collection[int]
+) -> Iterator["_Move | None"]:
     old = [one for one in leaving if _has_digests(folder, one)]
     new = [one for one in staged.inputs.values() if one.digests]
     if not (old and new):
-        return staged, Carried()
+        yield None
+        return
     with tempfile.TemporaryDirectory(prefix="thetapipe-") as scratch:
         move = _Move(folder, before, old, new, Path(scratch))
         for basis in dict.fromkeys(one.basis for one in old):
             move.match(basis, staged, versions)
-        return move.made(staged)
+        yield move
 
 
 def _has_digests(folder: Folder, one: Input) -> bool:

@@ -19,12 +19,13 @@ from nncore.features.columns import ColumnSpec
 from nncore.features.drift_counts import DriftCounts
 from nncore.run import Noting, Run, task
 from nncore.scoring import outputs, owner, tables
-from nncore.scoring.carry import carry
+from nncore.scoring.carry import carry, mostly_served
 from nncore.scoring.hold import Finding, Held, Holds
 from nncore.scoring.judge import Judge
 from nncore.scoring.outcome import Scored
 from nncore.scoring.piece import EXAMPLES, Scorer, total_counts
 from nncore.scoring.plan import Plan, plan
+from nncore.scoring.pools import Sample
 from nncore.scoring.publish import commit
 from nncore.scoring.stage import Staged, stage
 from nncore.sources.files import File, skipped
@@ -177,7 +178,17 @@ def score(this: Scoring, work: Plan) -> Scored:
         staged = stage(replace(work, todo=todo), scorer, this.job.reading, this.out, this.engine, this.run)
         counts = total_counts(staged.receipts)
         overall = drift.findings(model, counts, settings.drift_exempt, todo[-1].url)
-        holds = judge.judge(tables.samples(work, staged, counts), overall)
+        samples = [
+            Sample(one, staged.by_input[file.url], tables.fixed_columns(file))
+            for file in todo
+            if (one := staged.inputs.get(file.url))
+        ]
+        holds = judge.judge(samples, overall)
+        if (
+            judge.against
+        ):  # A compaction may sort rows that are alike into one file, and that is no new fault.
+            for url in mostly_served(this.out.folder, this.before, carriers, staged):
+                judge.against.pop(url, None)
         if judge.against:  # Mixed with the others' rows, a broken feed would be told a second time, as drift.
             others = total_counts(staged.without(judge.against).receipts)
             overall = drift.findings(model, others, settings.drift_exempt, todo[-1].url)

@@ -2,11 +2,9 @@
 
 from dataclasses import replace
 
-from nncore.features.drift_counts import DriftCounts
 from nncore.scoring.hold import Held
 from nncore.scoring.outcome import Scored
 from nncore.scoring.plan import Plan
-from nncore.scoring.pools import Sample
 from nncore.scoring.stage import Staged
 from nncore.sources import File
 from nncore.sources.snapshot import Member
@@ -21,18 +19,7 @@ def stamped(file: File) -> File:
     return replace(file, stamp=f"{file.stamp}:{digest([each.sql for each in file.conditions])}")
 
 
-def samples(work: Plan, staged: Staged, counts: DriftCounts) -> list[Sample]:
-    """A compaction may sort a table's rows, so a file is not broken for having one value where the others differ."""
-    varied = [name for name, own in counts.columns.items() if own.values.low != own.values.high]
-    varied *= _is_rewritten(work)
-    return [
-        Sample(one, staged.by_input[file.url], _fixed_columns(file) + varied * bool(one.table))
-        for file in work.todo
-        if (one := staged.inputs.get(file.url))
-    ]
-
-
-def _fixed_columns(file: File) -> list[str]:
+def fixed_columns(file: File) -> list[str]:
     """The columns that may have one value in a sound file: a table's partitions, and those that `where` tests."""
     columns = file.snapshot.columns if isinstance(file.snapshot, Member) else ()
     return [

@@ -46,10 +46,13 @@ def check(job: Pipeline, run: Run) -> dict[str, Any]:
         with _noting(problems):
             outputs.check_places(job.score, True, run.warn)
         with _noting(problems):
-            problems += _lacking(job.score, [*needed, job.train.id, *job.score.keep], job, run)
+            problems += _lacking(job.score, [[*needed, job.train.id, *job.score.keep]], job, run)
     if job.evaluate.data:
         with _noting(problems):
-            problems += _lacking(job.evaluate, [*needed, label], job, run)
+            # Served scores are judged by an id and a label alone.
+            choices = [[*needed, label]] * (not job.evaluate.scores)
+            choices += [[job.train.id, label]] * bool(job.evaluate.scores or (job.score.out and job.train.id))
+            problems += _lacking(job.evaluate, choices, job, run)
     return plan | {"problems": list(dict.fromkeys(problems))}
 
 
@@ -96,12 +99,12 @@ def _training(
     return [spec.name for spec in made.encoder.specs if not spec.optional]
 
 
-def _lacking(section: Input, names: list[str], job: Pipeline, run: Run) -> list[str]:
+def _lacking(section: Input, choices: list[list[str]], job: Pipeline, run: Run) -> list[str]:
+    """The problems with the first list of columns, unless the data has all of any list."""
     with sources.listed(section, job.reading, run.warn, allow_empty=True) as files:
-        found = sources.survey(files, job.reading, names).columns
+        found = sources.survey(files, job.reading, choices[0]).columns
     match = sources.Names(list(found)).match
+    absent = [[name for name in names if name and found and not match(name)] for names in choices]
     return [
-        f"{files[0].url} has no column {name!r}. {nearest(name, found)}"
-        for name in names
-        if name and found and not match(name)
+        f"{files[0].url} has no column {name!r}. {nearest(name, found)}" for name in absent[0] * all(absent)
     ]

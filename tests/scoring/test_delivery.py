@@ -125,7 +125,7 @@ def test_a_failed_delivery_shows_nothing_and_the_next_run_makes_it(local, db, mo
 def test_the_id_is_the_key_until_one_is_repeated(local, db):
     local.score(**db.settings)
     if "duckdb" not in db.url:
-        with pytest.raises(Exception, match="(?i)unique"):
+        with pytest.raises(Exception, match=r"unique|UNIQUE"):
             db("INSERT INTO scores (id) VALUES (1)")
     local.put("b.parquet", rows([1, 0]).set_column(0, "id", [[1, None]]))
     assert "missing or repeated: 2" in local.score(**db.settings)["warnings"][0]

@@ -223,6 +223,27 @@ def test_a_partition_or_a_condition_is_no_broken_feed_but_an_empty_column_is(tmp
     assert (score()["rows"], by_id(site), site.complete) == (0, before, True)
 
 
+def test_a_sorting_compaction_is_no_broken_feed_but_a_part_that_turns_constant_is(tmp_path, trained):
+    model, table, _ = trained
+    lake, site, ids = Delta(tmp_path), Site(tmp_path), np.arange(3000)
+    table = pa.concat_tables([table] * 5).set_column(0, "id", [ids])
+    job = Pipeline(model=model, score=lake.settings | {"out": site.out})
+
+    def rewrite(table, part):
+        lake.overwrite(table.filter(part))
+        lake.append(table.filter(~part))
+
+    lake.overwrite(table)
+    flows.scoring(job, Run())
+    before = by_id(site)
+    rewrite(table, table["plan"].to_numpy() == "free")
+    assert flows.scoring(job, Run())["rows_unchanged"] == 3000
+    rewrite(table.set_column(1, "spend", [table["spend"].to_numpy() * (ids < 2000)]), ids < 2000)
+    with pytest.raises(Unfinished, match="stay as they were"):
+        flows.scoring(job, Run())
+    assert by_id(site) == before
+
+
 def test_where_takes_scores_away_and_brings_rows_back(local, lake):
     lake.append(rows(range(10)))
     result = local.score(**lake.settings, where="id < 6")
