@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from nncore.errors import UserError
+from nncore.features.amount import Amount
 from nncore.features.categories import Categories
 from nncore.features.dates import Dates
 from nncore.features.feature import Feature
@@ -57,11 +58,17 @@ def onnx_file(model: Model) -> bytes:
     rng = np.random.default_rng(0)
     probe = {feature.spec.name: _probe(feature, rng) for feature in model.encoder.features}
     feed = {name: x.view(np.int64) if x.dtype.kind == "M" else x for name, x in probe.items()}
-    _, theirs = InferenceSession(content, providers=["CPUExecutionProvider"]).run(None, feed)
+    theirs = InferenceSession(content, providers=["CPUExecutionProvider"]).run(None, feed)
     table = pa.table({name: list(x) if x.ndim == 2 else x for name, x in probe.items()})
-    if not (gap := np.abs(theirs - Predictor(model).predict_proba(table)).max()) <= TOLERANCE:
+    native = Predictor(model)
+    if isinstance(model.target, Amount):
+        ours = np.column_stack([native.predict(table), native.predict_interval(table)])
+        gap, spread = np.abs(np.column_stack(theirs) - ours).max(), max(model.target.scale, ours.std())
+    else:
+        gap, spread = np.abs(theirs[1] - native.predict_proba(table)).max(), 1.0
+    if not gap <= TOLERANCE * spread:
         raise UserError(
-            f"Under ONNX Runtime the probabilities differ from thetapipe's by {gap:.1e}, so nothing was "
+            f"Under ONNX Runtime the scores differ from thetapipe's by {gap:.1e}, so nothing was "
             "written. Train with `precision: float64`, or export to .npz or .mat."
         )
     return content

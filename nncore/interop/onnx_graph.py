@@ -1,4 +1,4 @@
-"""A model as an ONNX graph, from raw columns to probabilities. No one-hot input is ever built."""
+"""A model as an ONNX graph, from raw columns to predictions. No one-hot input is ever built."""
 
 import json
 from typing import Any
@@ -7,12 +7,14 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from nncore.features.amount import Amount
 from nncore.features.buffers import strings
 from nncore.features.categories import MISSING, UNSEEN, Categories
 from nncore.features.dates import DAY, HOUR, PARTS, Dates
 from nncore.features.encoder import STEEPEST
 from nncore.features.numbers import Numbers
 from nncore.model import Model
+from nncore.network.estimate import Estimate
 from nncore.network.theta import Array
 from nncore.sources.convert import convert
 from nncore.sources.spelling import NO_NUMBER
@@ -56,19 +58,10 @@ class Graph:
 
 
 def build(model: Model) -> onnx.ModelProto:
-    g, network, target = Graph(model), model.network, model.target
-    layers = [w.astype(np.float64) for w in network.transposed]
-    z = _first_layer(g, model, layers[0])
-    for w in layers[1:]:
-        z = g("Gemm", g(network.activation.title(), z), g.real(w[1:]), g.real(w[0]))
-    probabilities = _probabilities(g, model, z)
-    prediction, kind = _prediction(g, model, probabilities)
+    g, target = Graph(model), model.target
+    outputs = _amount_outputs(g, model) if isinstance(target, Amount) else _class_outputs(g, model)
     forms = {"category": np.object_, "date": np.int64}
     inputs = [_port(spec.name, forms.get(spec.kind, np.float64), spec.width) for spec in model.specs]
-    outputs = [
-        _port(prediction, kind, len(target.names) * target.multilabel),
-        _port(probabilities, g.dtype, len(target.names)),
-    ]
     proto = helper.make_model(
         helper.make_graph(g.nodes, "thetapipe", inputs, outputs, g.constants),
         producer_name="thetapipe",
@@ -77,6 +70,58 @@ def build(model: Model) -> onnx.ModelProto:
     )
     helper.set_model_props(proto, {"label": target.label, "classes": json.dumps(target.names)})
     return proto
+
+
+def _class_outputs(g: Graph, model: Model) -> list[onnx.ValueInfoProto]:
+    z = _later_layers(g, model, _first_layer(g, model, model.network.transposed[0].astype(np.float64)))
+    probabilities, classes = _probabilities(g, model, z), len(model.target.names)
+    prediction, kind = _prediction(g, model, probabilities)
+    return [
+        _port(prediction, kind, classes * model.target.multilabel),
+        _port(probabilities, g.dtype, classes),
+    ]
+
+
+def _amount_outputs(g: Graph, model: Model) -> list[onnx.ValueInfoProto]:
+    """The prediction and the ends of its interval, as `Estimate` and `Amount` compute them."""
+    estimate, target, first = model.decision, model.target, model.network.transposed[0]
+    assert isinstance(estimate, Estimate) and isinstance(target, Amount)
+
+    def double(value: Any) -> Array:
+        return np.asarray(value, np.float64)
+
+    def last_column(x: str) -> str:
+        return g("Cast", g("Gather", x, np.array(-1), axis=1), to=onnx.TensorProto.DOUBLE)
+
+    def floored(x: str) -> str:
+        return x if estimate.floor is None else g("Max", x, double(estimate.floor))
+
+    def unscaled(x: str, name: str) -> onnx.ValueInfoProto:
+        x = g("Add", g("Mul", x, double(target.scale)), double(target.centre))
+        is_zero = g("Less", g("Abs", x), double(1e-7 * abs(target.centre)))
+        return _port(g("Where", is_zero, double(0), x, out=name), np.float64, 0)
+
+    # The interval's linear function is computed as one more unit of the first layer.
+    linear = np.pad(double(estimate.error_theta), (0, len(first) - len(estimate.error_theta)))
+    both = _first_layer(g, model, np.column_stack([first, linear]))
+    z = _later_layers(g, model, g("Slice", both, np.array([0]), np.array([-1]), np.array([1])))
+    means, knots = floored(last_column(z)), double(estimate.knots)
+    log_size = g("Add", last_column(both), double(estimate.levels[0]))
+    if len(knots) > 1:  # A piecewise-linear function is a sum of ramps.
+        ramps = g("Div", g("Sub", g("Unsqueeze", means, np.array([1])), knots[:-1]), np.diff(knots))
+        rises = g("MatMul", g("Clip", ramps, double(0), double(1)), np.diff(double(estimate.levels))[:, None])
+        log_size = g("Add", log_size, last_column(rises))
+    size = g("Exp", g("Clip", log_size, *map(double, estimate.log_range)))
+    low, high = (g("Add", means, g("Mul", size, double(end))) for end in (estimate.low, estimate.high))
+    ends = {"prediction": means, "prediction_low": floored(low), "prediction_high": high}
+    return [unscaled(x, name) for name, x in ends.items()]
+
+
+def _later_layers(g: Graph, model: Model, z: str) -> str:
+    """z⁽ᴸ⁾ from z⁽²⁾."""
+    for w in model.network.transposed[1:]:
+        z = g("Gemm", g(model.network.activation.title(), z), g.real(w[1:]), g.real(w[0]))
+    return z
 
 
 def _port(name: str, dtype: Any, width: int) -> onnx.ValueInfoProto:

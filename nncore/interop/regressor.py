@@ -49,7 +49,7 @@ class NetworkRegressor(RegressorMixin, NetworkEstimator):  # type: ignore[misc]
 
         Dask input trains on the active cluster.
         """
-        X, y, label = self._training_rows(X, y)
+        X, y, label = self._training_rows(X.to_numpy() if _is_unnamed_matrix(X) else X, y)
         if not is_lazy(y) and len(y := column_or_1d(y, warn=True)) == 1:
             raise UserError("y has only one sample. A regression needs at least two.")
         self._train(X, y, _amounts, sample_weight, groups, task="regression")
@@ -65,6 +65,13 @@ class NetworkRegressor(RegressorMixin, NetworkEstimator):  # type: ignore[misc]
         """rows × 2: the low and the high end of the 90% prediction interval."""
         X = self._rows(X)
         return self.model_.predict_interval(X)
+
+
+def _is_unnamed_matrix(X: Any) -> bool:
+    """scikit-learn expects the same fit from a matrix as from pandas.DataFrame(matrix)."""
+    if is_lazy(X) or not hasattr(X, "iloc") or list(X.columns) != list(range(X.shape[1])):
+        return False
+    return all(isinstance(dtype, np.dtype) and dtype.kind in "iuf" for dtype in X.dtypes)
 
 
 def _amounts(y: Array) -> pa.Array:

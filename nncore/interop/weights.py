@@ -19,7 +19,8 @@ from nncore.store.registry import Registry
 NOTE = (
     "Column 0 of each Theta is the bias. Theta1 is over encoded features, not raw columns. The JSON in "
     "`description` gives the encoding, the activation and the calibration, and under `inputs` the ranges "
-    "of Theta1's columns that each source column fills, counted from 0."
+    "of Theta1's columns that each source column fills, counted from 0. The output of a regression is scaled: "
+    "multiply it by `scale` and add `centre`, which are under `target`."
 )
 
 
@@ -86,6 +87,7 @@ def register(model: Model, registry: str, origin: str) -> dict[str, Any]:
     store, _ = Registry.parse(registry)
     record = {
         "layers": list(model.network.sizes),
+        "task": model.target.task,
         "classes": model.target.names,
         "lambda": model.lam,
         "imported_from": origin,
@@ -105,9 +107,9 @@ def import_weights(
         if _plain(found) and (features, classes) != (own, found.target.names):
             found = None
         elif set(features) != set(own) or classes != found.target.names:
+            label = f"the classes {listing(found.target.names)}" if found.target.names else "no classes"
             raise UserError(
-                f"{path} holds its own encoding, of the columns {listing(own)}, and the classes "
-                f"{listing(found.target.names)}. Name those, or none."
+                f"{path} holds its own encoding, of the columns {listing(own)}, and {label}. Name those, or none."
             )
     return register(found or Model.from_weights(thetas, features, classes), model, Path(path).name)
 

@@ -70,7 +70,7 @@ def explained(model: Model, sample: Batch) -> tuple[Model, dict[str, Any]]:
 def _curve(feature: Feature, column: pa.Array, effects: Array, weights: Array) -> dict[str, Any]:
     """The mean contribution at each value, with its 10% and 90% points. `effects` is rows × classes."""
     if isinstance(feature, Categories):
-        by, (groups, apart) = "category", _by_category(feature, column)
+        by, (groups, apart) = "category", _by_category(feature, column, effects)
     elif isinstance(feature, Dates):
         by, groups, apart = _by_date(feature, column, effects)
     else:
@@ -116,14 +116,15 @@ def _codes(feature: Feature, column: pa.Array) -> Array:
     return codes
 
 
-def _by_category(feature: Categories, column: pa.Array) -> tuple[Groups, Groups]:
+def _by_category(feature: Categories, column: pa.Array, effects: Array) -> tuple[Groups, Groups]:
+    """The categories that contribute most in all, so that a strong one is not lost among the others."""
     codes = _codes(feature, column)[:, 0]
-    counts = np.bincount(codes, minlength=FIRST_VALUE)[FIRST_VALUE:]
-    common = np.argsort(-counts, kind="stable")[:CATEGORIES]
-    common = common[counts[common] >= POINT_ROWS]
-    others = ~np.isin(codes, [MISSING, *(common + FIRST_VALUE)])
+    counts, sizes = (np.bincount(codes, w)[FIRST_VALUE:] for w in (None, np.abs(effects).sum(axis=1)))
+    ranked = np.argsort(-sizes, kind="stable")
+    shown = ranked[counts[ranked] >= POINT_ROWS][:CATEGORIES]
+    others = ~np.isin(codes, [MISSING, *(shown + FIRST_VALUE)])
     return (
-        [(feature.values[k][:NAME_LENGTH], np.flatnonzero(codes == k + FIRST_VALUE)) for k in common],
+        [(feature.values[k][:NAME_LENGTH], np.flatnonzero(codes == k + FIRST_VALUE)) for k in shown],
         [("others", np.flatnonzero(others)), ("missing", np.flatnonzero(codes == MISSING))],
     )
 

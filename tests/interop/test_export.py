@@ -162,3 +162,56 @@ def test_a_plain_model_goes_round_under_any_names(suffix, tmp_path):
     again = nncore.load(f"{registry}@2")
     assert again.columns == ["é", "d"]
     assert all(map(np.array_equal, again.thetas, thetas))
+
+
+def answers(model, x):
+    return np.column_stack([model.predict(x), model.predict_interval(x)])
+
+
+@pytest.mark.parametrize(
+    ("skewed", "settings"),
+    [
+        (True, {"hidden": None}),
+        (True, {"hidden": (8, 5), "activation": "relu", "precision": "float64"}),
+        (False, {"hidden": (), "lam": 1.0}),
+        (False, {"members": 3, "activation": "tanh"}),
+    ],
+)
+def test_every_format_gives_the_prediction_and_its_interval(customers, skewed, settings, tmp_path):
+    frame, score = customers
+    y = 1e3 * np.maximum(np.exp(score) - 1, 0) if skewed else 1e9 + score
+    fitted = nncore.NetworkRegressor(**{"hidden": 8, "steps": 10, "precision": "float32"} | settings).fit(
+        frame, y
+    )
+    assert_exports_match(fitted, frame, y.std(), tmp_path)
+
+
+def test_a_regressions_entity_effects_go_into_every_format(tmp_path):
+    frame = pd.DataFrame(regulars(0))
+    y = frame.pop("y") + frame.x
+    fitted = nncore.NetworkRegressor((6, 5), members=2, steps=3, precision="float32").fit(frame, y)
+    assert fitted.model_.model.entity == "shop"
+    assert_exports_match(fitted, frame, y.std(), tmp_path)
+
+
+def assert_exports_match(fitted, frame, spread, folder):
+    registry, native = str(folder / "m"), answers(fitted, frame)
+    fitted.save(registry)
+    export(folder / "model.onnx", registry)
+    onnx.checker.check_model(folder / "model.onnx", full_check=True)
+    session = InferenceSession(folder / "model.onnx")
+    assert [port.name.rstrip("_") for port in session.get_outputs()] == [
+        "prediction",
+        "prediction_low",
+        "prediction_high",
+    ]
+    theirs = np.column_stack(session.run(None, {p.name: raw(frame[p.name], p) for p in session.get_inputs()}))
+    np.testing.assert_allclose(theirs, native, atol=1e-5 * spread, rtol=0)
+    assert (theirs.min() >= 0) == (native.min() >= 0)
+    for suffix in (".npz", ".mat"):
+        export(folder / f"model{suffix}", registry)
+        again = nncore.load(f"{registry}@{import_weights(folder / f'model{suffix}', registry)['version']}")
+        np.testing.assert_array_equal(answers(again, frame), native)
+        np.testing.assert_array_equal(again.contributions(frame), fitted.model_.contributions(frame))
+    with pytest.raises(UserError, match="and no classes"):
+        import_weights(folder / "model.npz", registry, classes=["a", "b"])
