@@ -198,7 +198,9 @@ def _codes(g: Graph, feature: Categories) -> str:
     """The input that each text selects. The encoder itself is asked what each spelling means."""
     cases = (str, str.lower, str.upper, str.title, str.capitalize, lambda v: v + ".0" * v.isdecimal())
     common = [*(case(value) for value in feature.values[:RESPELT] for case in cases), *NO_NUMBER]
-    texts = list(dict.fromkeys([*feature.values, *common, *(f" {text}" for text in common)]))
+    widest = max(map(len, feature.values[:RESPELT]), default=0)
+    padded = (each for text in common for each in (f" {text}", f"{text} ", text.ljust(widest)))
+    texts = list(dict.fromkeys([*feature.values, *common, *padded]))
     selected = np.empty((len(texts), 1), np.int32)
     feature.encode(convert(strings(texts), feature.spec).array, np.empty(0), selected)
     codes = selected[:, 0].tolist()

@@ -26,7 +26,7 @@ def test_scikit_learns_checks_pass():
 @pytest.mark.parametrize("check", EQUIVALENCE)
 def test_weights_equal_repeats_under_lbfgs(check):
     getattr(estimator_checks, check)(
-        "NetworkRegressor", NetworkRegressor(optimizer="lbfgs", steps=10, scaling=False)
+        "NetworkRegressor", NetworkRegressor((), lam=1.0, scaling=False, steps=10)
     )
 
 

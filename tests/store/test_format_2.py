@@ -1,7 +1,7 @@
 """A registry as Θ format 2 wrote it, which every later release must open.
 
-Its version is an ensemble of two hidden layers, with entity effects and hashes of its rows. Running this file
-writes it again, which must not be done once the format is released.
+Its version is an ensemble of two hidden layers, with entity effects, hashes of its rows and a typical row. Running
+this file writes it again, which must not be done once the format is released.
 """
 
 import shutil
@@ -25,7 +25,9 @@ def test_it_opens_and_predicts_as_it_did():
     rows, loaded = pq.read_table(FROZEN / "predictions.parquet"), nncore.load(FROZEN / "model")
     np.testing.assert_allclose(loaded.predict_proba(rows)[:, 1], rows["probability"], atol=1e-5)
     assert loaded.predict(rows).tolist() == rows["prediction"].to_pylist()
+    np.testing.assert_allclose(loaded.contributions(rows), rows["contributions"].to_pylist(), atol=1e-4)
     model = loaded.model
+    assert model.typical is not None
     assert [member.sizes[1:] for member in model.members] == [(3, 2, 1)] * 2
     assert (model.entity, model.thresholds()) == ("shop", {"positive": "no", "threshold": 0.4})
 
@@ -56,6 +58,7 @@ def freeze():
     shops = [*(f"shop{k}" for k in range(38)), "never seen", None]
     rows, loaded = pa.table({"shop": shops, "x": np.linspace(-2, 2, 40)}), nncore.load(FROZEN / "model")
     answers = {"probability": loaded.predict_proba(rows)[:, 1], "prediction": loaded.predict(rows)}
+    answers["contributions"] = loaded.contributions(rows).tolist()
     pq.write_table(pa.table(rows.to_pydict() | answers), FROZEN / "predictions.parquet")
 
 
