@@ -32,7 +32,7 @@ KNOWN_AT = "known_at"
 #: A scoring run may move a part while it is read. The evaluation then begins again, at most so many times.
 ATTEMPTS = 4
 #: What the registry's track keeps: the figures in all, and of each version and period.
-NOTED = ("served", "by_version", "by_period")
+NOTED = ("served", "by_version", "period", "by_period")
 
 
 @task

@@ -165,6 +165,14 @@ def test_served_scores_need_a_person_when_they_are_clearly_poor(cli, job):
     assert kinds(job) == ["served"]
 
 
+def test_rows_count_once_when_the_period_of_the_evaluations_grows(job):
+    figures = {"version": 1, "rows": 600, "log_loss": 0.2, "guess_log_loss": 0.69}
+    for unit, days in [("week", ["2026-02-16", "2026-02-23"]), ("month", ["2026-03-01"])]:
+        periods = [figures | {"period": day} for day in days]
+        Registry("m").note_evaluation(1, figures | {"served": True, "period": unit, "by_period": periods})
+    assert [each["period"] for each in status_of(job)["served"]["by_period"]] == ["2026-02-16", "2026-03-01"]
+
+
 def test_the_page_has_its_plots_and_users_text_stays_text(cli, job):
     cli(TRAIN)
     note_served((1, 5000, 0.3), (2, 5000, 0.3))

@@ -1,5 +1,7 @@
 """How well the served scores did, and whether that needs a person."""
 
+from calendar import monthrange
+from datetime import date, timedelta
 from math import hypot, sqrt
 
 from nncore.store.registry import Registry
@@ -24,7 +26,10 @@ def served(
     periods: list[Result] = []
     for evaluation in reversed(track):
         start = min((each["period"] for each in periods), default="9999")
-        periods += [each for each in evaluation.get("by_period", []) if each["period"] < start]
+        unit = evaluation.get("period", "day")
+        periods += [
+            each for each in evaluation.get("by_period", []) if _last_day(each["period"], unit) < start
+        ]
     periods.sort(key=lambda each: (each["period"], each["version"]))
     stretches = _stretches(periods)
     for stretch in stretches:
@@ -33,6 +38,13 @@ def served(
         backtested = _record(registry, stretches[0]["version"]).get("metrics_on") == "later"
         _tell(stretches, log, backtested, found)
     return track[-1] | {"by_period": periods, "recent": stretches[0] if stretches else None}
+
+
+def _last_day(first: str, unit: str) -> str:
+    """An older evaluation may have had other periods, and a week that runs into a month must not count twice."""
+    day = date.fromisoformat(first)
+    days = {"day": 1, "week": 7, "month": monthrange(day.year, day.month)[1]}[unit]
+    return str(day + timedelta(days - 1))
 
 
 def _stretches(periods: list[Result]) -> list[Result]:

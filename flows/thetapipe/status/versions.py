@@ -17,7 +17,7 @@ def champion(registry: Registry, log: list[Result]) -> Result:
     record, move = registry.record(log[-1]["version"]), log[-1]
     metrics = record.get("metrics") or {}
     task = task_of(metrics)
-    keys = task.loss.key, task.loss.guess, task.quality.key
+    keys = [key for f in (task.figures[0], task.loss, task.quality) for key in (f.key, f.guess)] + ["flagged"]
     return {
         "version": move["version"],
         "created": record["created"],
