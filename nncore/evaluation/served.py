@@ -25,7 +25,7 @@ from nncore.network.theta import Array
 from nncore.run import task
 from nncore.sources.convert import convert
 from nncore.store.folder import Folder
-from nncore.store.served import served_parts
+from nncore.store.served import folder_of, served_parts
 from nncore.store.state import read_state
 
 KNOWN_AT = "known_at"
@@ -38,7 +38,7 @@ NOTED = ("served", "by_version", "period", "by_period")
 @task
 def join_outcomes(this: Evaluation, pieces: list[Bundle]) -> dict[str, Any] | None:
     """The figures of the served scores. None if nobody asked for them, there are none, and the version can be run."""
-    settings, folder = this.job.evaluate, Folder.at(this.scores)
+    settings, folder = this.job.evaluate, folder_of(this.scores)
     _check(this, folder)
     result = _attempted(this, folder, pieces)
     if "rows" in result:

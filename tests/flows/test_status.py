@@ -165,6 +165,17 @@ def test_served_scores_need_a_person_when_they_are_clearly_poor(cli, job):
     assert kinds(job) == ["served"]
 
 
+def test_scores_in_a_csv_file_are_judged_and_have_a_status(cli, job, customers):
+    Path("churn.yaml").write_text(JOB.replace("out: scores", "out: scores.csv"))
+    pd.read_csv("inbox/a.csv")[["customer", "churn"]].to_csv("outcomes.csv", index=False)
+    assert cli(f"{SCORE}.csv").status == 0
+    assert cli("evaluate outcomes.csv --model m --scores scores.csv --json").json["rows"] == 600
+    customers("inbox/b.csv", seed=2)
+    status = status_of(load_pipeline("churn.yaml"))
+    assert status["ok"] and status["scoring"]["out"].endswith("scores.csv")
+    assert (status["scoring"]["unscored"], status["served"]["rows"]) == (1, 600)
+
+
 def test_rows_count_once_when_the_period_of_the_evaluations_grows(job):
     figures = {"version": 1, "rows": 600, "log_loss": 0.2, "guess_log_loss": 0.69}
     for unit, days in [("week", ["2026-02-16", "2026-02-23"]), ("month", ["2026-03-01"])]:
