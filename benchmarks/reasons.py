@@ -16,6 +16,7 @@ from threadpoolctl import threadpool_limits
 
 import tables
 from nncore.arrays.connect import engine_for
+from nncore.arrays.machine import keep_freed_memory
 from nncore.evaluation.labelled import Source
 from nncore.run import Run
 from nncore.sources import table_pieces
@@ -67,6 +68,7 @@ def pred_contrib(table, task):
 
 
 def main(names):
+    keep_freed_memory()  # The command does so too.
     print("| Table | Layers | µs a row | With reasons | Ratio | `pred_contrib` | Times as fast |")
     print("|---|---|---|---|---|---|---|")
     for name in names:

@@ -92,7 +92,7 @@ class Model:
 
     @cached_property
     def _reason_names(self) -> pa.Array:
-        return strings([*(spec.name for spec in self.specs), ""])
+        return strings([spec.name for spec in self.specs])
 
     def contributions(self, block: Block, towards: int | None = None) -> Array:
         """rows × source columns, in log odds of the class with this code or in the unit of an amount.

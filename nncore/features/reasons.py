@@ -33,7 +33,7 @@ class Reasons:
 
     attribution: Attribution
     target: Target
-    #: The names of the source columns, and last the empty name of no reason.
+    #: The names of the source columns.
     names: pa.Array
     count: int
     _tiles: list[tuple[Array, Array]] = field(default_factory=list)
@@ -47,17 +47,13 @@ class Reasons:
         return z
 
     def columns(self) -> dict[str, pa.Array]:
-        """Of all the rows so far, as the scores name them."""
-        none = (
-            np.empty((0, self.count), np.int32),
-            np.empty((0, self.count), self.attribution.typical_z.dtype),
-        )
-        places, effects = map(np.concatenate, zip(none, *self._tiles, strict=True))
-        places[places < 0] = len(self.names) - 1
+        """Of all the rows so far, as the scores name them. A row that has fewer reasons has nulls."""
+        none = largest(self.attribution.typical_z[:0], self.count, LEAST_EFFECT, either_sign=False)
+        places, effects = map(np.hstack, zip(none, *self._tiles, strict=True))
         columns = {}
-        for k in range(self.count):
-            columns[f"reason_{k + 1}"] = pa.DictionaryArray.from_arrays(
-                from_numpy(places[:, k]), self.names, safe=False
-            )
-            columns[f"reason_{k + 1}_effect"] = from_numpy(in_own_unit(self.target, effects[:, k]))
+        for k, (place, effect) in enumerate(zip(places, effects, strict=True), 1):
+            found = place >= 0
+            codes = from_numpy(np.maximum(place, 0), found)
+            columns[f"reason_{k}"] = pa.DictionaryArray.from_arrays(codes, self.names, safe=False)
+            columns[f"reason_{k}_effect"] = from_numpy(in_own_unit(self.target, effect), found)
         return columns

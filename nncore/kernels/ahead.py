@@ -6,7 +6,7 @@ is itself compiling the loops that read and encode the rows. The slowest to comp
 
 import numpy as np
 
-from nncore.kernels import sparse, steps, units
+from nncore.kernels import attribution, sparse, steps, units
 
 
 def main() -> None:
@@ -24,6 +24,9 @@ def main() -> None:
     units.times_slope(matrix(), matrix())
     units.logistic_loss(matrix(), matrix())
     units.log_sigmoid(matrix())
+    attribution.times_secant(matrix(), matrix(), matrix(), vector, vector, "sigmoid")
+    attribution.add_sparse_sums(matrix(), x, matrix(), matrix(), x.index)
+    attribution.add_dense_sums(matrix(), matrix(), matrix(), np.arange(2))
 
 
 if __name__ == "__main__":

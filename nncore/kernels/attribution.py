@@ -10,6 +10,8 @@ from nncore.kernels.units import KINDS, ONE, SIGMOID, TANH, ZERO
 #: Below this |Δz|, rounding would swamp Δa / Δz in float32, and g′ halfway is within 1e-5 of it.
 NEAR = np.float32(0.01)
 HALF = np.float32(0.5)
+#: So many rows are sorted at a time, which stay in the first-level cache.
+STRIP = 128
 
 
 def times_secant(m: Array, z: Array, a: Array, z0: Array, a0: Array, activation: str) -> Array:
@@ -85,24 +87,27 @@ def _add_sparse_sums(
 
 
 def largest(values: Array, count: int, least: float, *, either_sign: bool) -> tuple[Array, Array]:
-    """For each row, the places of its largest values above `least`, and the values; then −1 and 0."""
-    require(values.ndim == 2 and count > 0, values)
-    places, kept = np.full((len(values), count), -1, np.int32), np.zeros((len(values), count), values.dtype)
-    _largest(values, max(least, 0.0), either_sign, places, kept)
+    """count × rows: the places of each row's largest values above `least`, and the values; then −1 and 0."""
+    require(values.ndim == 2, values)
+    places, kept = np.full((count, len(values)), -1, np.int32), np.zeros((count, len(values)), values.dtype)
+    _largest(values, values.dtype.type(least), either_sign, places, kept)
     return places, kept
 
 
 @compiled
 def _largest(values: Array, least: float, either_sign: bool, places: Array, kept: Array) -> None:
-    last = kept.shape[1] - 1
-    for i in range(len(values)):
-        bar = least
+    """An insertion sort of many rows at once, in SIMD lanes. Row by row, most of its branches are mispredicted."""
+    carried, origins = np.empty(STRIP, values.dtype), np.empty(STRIP, np.int32)
+    for top in range(0, len(values), STRIP):
+        strip = values[top : top + STRIP]
         for c in range(values.shape[1]):
-            size = abs(values[i, c]) if either_sign else values[i, c]
-            if size > bar:
-                k = last
-                while k and abs(kept[i, k - 1]) < size:
-                    places[i, k], kept[i, k] = places[i, k - 1], kept[i, k - 1]
-                    k -= 1
-                places[i, k], kept[i, k] = c, values[i, c]
-                bar = max(least, abs(kept[i, last]))
+            for i in range(len(strip)):
+                value = strip[i, c]
+                carried[i], origins[i] = value if (abs(value) if either_sign else value) > least else ZERO, c
+            for k in range(len(kept)):
+                held, where = kept[k, top : top + STRIP], places[k, top : top + STRIP]
+                for i in range(len(held)):
+                    new, old, new_place, old_place = carried[i], held[i], origins[i], where[i]
+                    wins = abs(new) > abs(old)
+                    held[i], carried[i] = new if wins else old, old if wins else new
+                    where[i], origins[i] = new_place if wins else old_place, old_place if wins else new_place

@@ -12,6 +12,7 @@ from nncore.features.categories import FIRST_VALUE, MISSING, Categories
 from nncore.features.dates import PARTS, Dates, is_real_date
 from nncore.features.feature import Feature
 from nncore.features.reasons import default_class
+from nncore.features.target import Target
 from nncore.features.typical import mean_inputs
 from nncore.model import Model
 from nncore.network.theta import Array
@@ -32,8 +33,9 @@ Groups = list[tuple[Any, Array]]
 """The points of a curve: a value, and the rows that it stands for."""
 
 
-def few_rows(sample: Batch) -> Batch:
-    most = min(ROWS, max(BYTES * sample.rows // max(sample.nbytes, 1), 1))
+def few_rows(sample: Batch, target: Target) -> Batch:
+    """Half as many for several output units, as each plotted class then takes a pass of its own."""
+    most = min(ROWS // min(target.units, 2), max(BYTES * sample.rows // max(sample.nbytes, 1), 1))
     return sample.where(np.random.default_rng(0).permutation(sample.rows) < most)
 
 

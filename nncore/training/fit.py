@@ -277,7 +277,7 @@ def _of_sample(
 ) -> tuple[KnownRows, dict[str, Variation], Batch]:
     codes = target.digests(sample.columns[target.spec])
     known = KnownRows.of(sample.columns, codes, roles.id, roles.features)
-    return known, variations_of(sample, roles, codes * bool(target.names), rows), few_rows(sample)
+    return known, variations_of(sample, roles, codes * bool(target.names), rows), few_rows(sample, target)
 
 
 def _hashed(features: list[ColumnSpec], id_: ColumnSpec | None, batches: list[Any]) -> Hashed:

@@ -41,6 +41,8 @@ def test_each_input_is_summed_into_its_column():
 def test_the_largest_come_in_order_and_the_first_wins_a_tie():
     values = np.array([[1, -5, 3, 3, 2], [0.01, -1, 0, np.nan, 4]], np.float32)
     places, kept = largest(values, 3, 0.1, either_sign=False)
-    assert (places.tolist(), kept.tolist()) == ([[2, 3, 4], [4, -1, -1]], [[3, 3, 2], [4, 0, 0]])
+    assert (places.T.tolist(), kept.T.tolist()) == ([[2, 3, 4], [4, -1, -1]], [[3, 3, 2], [4, 0, 0]])
     places, kept = largest(values, 3, 0.1, either_sign=True)
-    assert (places.tolist(), kept.tolist()) == ([[1, 2, 3], [4, 1, -1]], [[-5, 3, 3], [4, -1, 0]])
+    assert (places.T.tolist(), kept.T.tolist()) == ([[1, 2, 3], [4, 1, -1]], [[-5, 3, 3], [4, -1, 0]])
+    values = np.random.default_rng(0).uniform(1, 2, (300, 7))
+    np.testing.assert_array_equal(largest(values, 4, 0, either_sign=False)[0].T, np.argsort(-values)[:, :4])

@@ -150,8 +150,8 @@ def test_a_linear_models_reasons_are_its_terms_that_push_the_right_way():
     rows = {"a": [1.0, -1.0], "b": [1.0, 1.0], "c": [2.0, 0.0]}
     np.testing.assert_allclose(Predictor(model).contributions(rows), [[1, -2, 6], [-1, -2, 0]])
     scores = with_reasons(model, rows, 4).to_pydict()
-    assert [scores[f"reason_{k}"] for k in (1, 2, 3, 4)] == [["c", ""], ["a", ""], ["", ""], ["", ""]]
-    assert [scores[f"reason_{k}_effect"] for k in (1, 2, 3)] == [[6, 0], [1, 0], [0, 0]]
+    assert [scores[f"reason_{k}"] for k in (1, 2, 3, 4)] == [["c", None], ["a", None], [None] * 2, [None] * 2]
+    assert [scores[f"reason_{k}_effect"] for k in (1, 2, 3)] == [[6, None], [1, None], [None] * 2]
     other = replace(model, target=replace(model.target, positive=0))
     assert with_reasons(other, rows, 1)["reason_1"].to_pylist() == ["b", "b"]
     none = {ColumnSpec(name, "number"): pa.array([], pa.float64()) for name in rows}

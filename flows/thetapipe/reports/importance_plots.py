@@ -1,6 +1,5 @@
 """The effect of each of the most important columns, as one PNG of small plots on one scale."""
 
-import io
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,6 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, MaxNLocator
+
+from thetapipe.reports.plots import png
 
 Point = Mapping[str, Any]
 #: In inches: the size of one plot, and the margins to its left, below it and above it.
@@ -55,8 +56,7 @@ def effects(columns: Sequence[Mapping[str, Any]], classes: Mapping[int, str], un
         legend = figure.legend(lines, names, loc="upper center", ncols=len(names), frameon=False, fontsize=9)
         for text in legend.get_texts():
             text.set_parse_math(False)
-    figure.savefig(png := io.BytesIO(), format="png", dpi=100, metadata={"Software": None})
-    return png.getvalue()
+    return png(figure)
 
 
 def _draw(axes: Axes, curve: Mapping[str, Any]) -> None:
