@@ -25,7 +25,7 @@ from nncore.sources.kinds import Found
 
 #: So many values of a category, or years of a date, get a segment each. The rest share one.
 MOST_SEGMENTS = 100
-#: Up to so many numbers get a segment each, and more are cut into so many ranges of about equal size.
+#: Up to so many numbers or days get a segment each. More numbers are cut into so many ranges of about equal size.
 FEW_NUMBERS, RANGES = 31, 10
 #: The period for times that span up to so many days.
 PERIODS = (("day", 31), ("week", 183), ("month", 1100))
@@ -154,10 +154,12 @@ def _of_dates(seen: Sketch) -> tuple[list[str], Array, Array]:
     first, last = max(seen.low[0], first - reach), min(seen.high[0], last + reach)
     points = np.unique([*seen.points[0][seen.mass[0] > 0], seen.low[0], seen.high[0]])
     usual = points[(points >= first) & (points <= last)]
-    unit = period_for((usual[-1] - usual[0]) / DAY)
-    # Each period of the whole span, or with too many years those that were seen most.
-    days = np.arange(usual[0] // DAY, usual[-1] // DAY + 1) * DAY
-    starts = np.unique(period_starts(days.astype(np.int64), unit))
+    days = np.unique(usual // DAY)
+    if len(days) <= FEW_NUMBERS:  # Such as monthly snapshots.
+        unit = "day"
+    else:
+        unit, days = period_for(days[-1] - days[0]), np.arange(days[0], days[-1] + 1)
+    starts = np.unique(period_starts(days.astype(np.int64) * DAY, unit))
     if len(starts) > MOST_SEGMENTS:
         starts, counts = np.unique(period_starts(usual.astype(np.int64), unit), return_counts=True)
         starts = np.sort(starts[np.argsort(-counts, kind="stable")[:MOST_SEGMENTS]])

@@ -11,7 +11,7 @@ from nncore.spec import Pipeline
 from samples import evaluate_job, score_job, train_job
 from thetapipe import flows
 
-OTHER_COLUMNS = ["region", "day", "store_id", "spend", "size", "flag", "empty"]
+OTHER_COLUMNS = ["region", "day", "store_id", "spend", "size", "flag", "empty", "taken"]
 
 
 def sales(seed, rows=2000):
@@ -31,6 +31,7 @@ def sales(seed, rows=2000):
             "size": rng.choice([0.5, 1.1, np.nan], rows),
             "flag": u > 0,
             "empty": None,
+            "taken": day.dt.to_period("M").dt.start_time,
             "y": (100 + 30 * u + rng.normal(0, 10, rows)).round(2),
         }
     )
@@ -66,6 +67,7 @@ KEYS = {
     "store_id": lambda column: column.astype(str),
     "size": lambda column: column.map({0.5: "0.5", 1.1: "1.1"}),
     "flag": lambda column: column.map({True: "true", False: "false"}),
+    "taken": lambda column: column.dt.strftime("%Y-%m-%d"),
     "empty": lambda column: column,
 }
 
