@@ -77,10 +77,8 @@ def main(names):
         task = "regression" if is_amount else "classification"
         model, plain, ours = thetapipe(table, task)
         theirs, layers = pred_contrib(table, task), "-".join(map(str, model.network.sizes))
-        print(
-            f"| {name} | {layers} | {plain:.2f} | {ours:.2f} | {ours / plain:.1f} | {theirs:,.0f} | {theirs / ours:,.0f} |",
-            flush=True,
-        )
+        figures = f"{plain:.2f} | {ours:.2f} | {ours / plain:.1f} | {theirs:,.0f} | {theirs / ours:,.0f}"
+        print(f"| {name} | {layers} | {figures} |", flush=True)
 
 
 if __name__ == "__main__":
