@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from distributed import Client
 from scipy.sparse import random_array
 from scipy.special import logit
 
@@ -198,3 +199,23 @@ def test_the_scores_hold_the_largest_contributions(tmp_path):
         np.testing.assert_allclose(
             scores[f"reason_{k}_effect"], contributions[np.arange(600), places], rtol=1e-4
         )
+
+
+def test_a_cluster_records_the_same_contributions_and_gives_the_same_reasons(tmp_path):
+    for seed in range(3):
+        columns, cause = accounts(seed, 900)
+        write(tmp_path / "in" / f"{seed}.parquet", columns | {"y": labels("binary", cause)})
+    data, records, scores = str(tmp_path / "in"), [], []
+    with Client(
+        n_workers=2,
+        threads_per_worker=1,
+        processes=False,
+        protocol="tcp",
+        host="127.0.0.1",
+        dashboard_address=None,
+    ) as client:
+        for name, job in (("near", {}), ("far", {"scheduler": client.scheduler.address})):
+            records.append(train_job(tmp_path / name, data, job=job, hidden=4, steps=2)["contributions"])
+            scores.append(score_job(tmp_path / name, data, job=job, reasons=2)[1].drop_columns("scored_at"))
+    assert records[0] == records[1] and records[0]["rows"] == 2000
+    assert scores[0].to_pydict() == scores[1].to_pydict()

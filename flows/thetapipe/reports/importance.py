@@ -24,7 +24,7 @@ def section(record: Result) -> str:
     )
     about = (
         f"A column's contribution is how far it moves {score}, from a typical row (DeepLIFT). The columns are "
-        f"ranked by its mean size on {count(found['rows'], 'training row')}. "
+        f"ranked by the mean size of their contributions on {count(found['rows'], 'training row')}. "
         "This shows what the model uses, not what causes the outcome."
     )
     rows = [

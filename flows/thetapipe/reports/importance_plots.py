@@ -13,8 +13,9 @@ from thetapipe.reports.plots import png
 
 Point = Mapping[str, Any]
 #: In inches: the size of one plot, and the margins to its left, below it and above it.
-WIDTH, HEIGHT, LEFT, BELOW, ABOVE = 2.55, 1.55, 0.8, 0.85, 0.3
-ACROSS = 3
+WIDTH, HEIGHT, LEFT, BELOW, ABOVE = 2.55, 1.55, 0.85, 0.9, 0.3
+#: Prefect's UI would shrink a wider figure until its ticks could not be read.
+ACROSS = 2
 #: Values are spaced evenly, and not to scale, if one gap between them is over this share of their range.
 WIDEST_GAP = 0.4
 HOUR = 3600e6
@@ -33,7 +34,7 @@ def number(value: float, digits: int = 3) -> str:
 def effects(columns: Sequence[Mapping[str, Any]], classes: Mapping[int, str], unit: str) -> bytes:
     """`classes` names the lines by their numbers in the table of classes, if there are several."""
     shown = [(rank, each) for rank, each in enumerate(columns, 1) if "curve" in each]
-    across = 2 if len(shown) == 4 else min(len(shown), ACROSS)
+    across = min(len(shown), ACROSS)
     down, step = -(-len(shown) // across), ABOVE + HEIGHT + BELOW
     size = max(LEFT + across * (WIDTH + 0.25), 6.4 * bool(classes)), down * step + 0.3 * bool(classes)
     figure, first = Figure(size), None
@@ -65,7 +66,7 @@ def _draw(axes: Axes, curve: Mapping[str, Any]) -> None:
     if by == "category":
         order = sorted(range(len(points)), key=lambda k: -points[k]["mean"][0])
         places, note, gap = np.linspace(0, 1, len(points)), "", 1 / max(len(points) - 1, 1)
-        ticks = {x: _text(points[k]["value"], f"#{k + 1}", 13) for x, k in zip(places, order, strict=True)}
+        ticks = {x: _text(points[k]["value"], f"#{k + 1}", 18) for x, k in zip(places, order, strict=True)}
         points = [points[k] for k in order]
     else:
         (places, ticks, note), gap = _axis(by, np.array([point["value"] for point in points])), 0.25
@@ -74,7 +75,7 @@ def _draw(axes: Axes, curve: Mapping[str, Any]) -> None:
     _marks(axes, places, points, joined=by != "category", gap=gap)
     _marks(axes, beside, apart, joined=False, gap=gap)
     crowded = len(ticks) * max(map(len, ticks.values())) > 34
-    slant: dict[str, Any] = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
+    slant: dict[str, Any] = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
     axes.set_xticks(list(ticks), list(ticks.values()), parse_math=False, **slant)
     axes.set_xlabel(note, size=8, color="0.35")
     margin = gap / 2 if by == "category" else 0.08
@@ -152,7 +153,7 @@ def is_drawable(text: str) -> bool:
 
 
 def _text(text: str, otherwise: str, most: int) -> str:
-    """A user's text, cut short."""
+    """A user's text, cut short in the middle, as names often differ only at their ends."""
     if not is_drawable(text):
         return otherwise
-    return text if len(text) <= most else text[: most - 1] + "…"
+    return text if len(text) <= most else f"{text[: most - 6]}…{text[-5:]}"
