@@ -57,6 +57,7 @@ def _matched(
     folder: Folder, before: State, leaving: list[Input], staged: Staged, versions: Collection[int]
 ) -> Iterator["_Move | None"]:
     old = [one for one in leaving if _has_digests(folder, one)]
+    old.sort(key=lambda one: (one.parts, one.start))  # A part that several share is then read once.
     new = [one for one in staged.inputs.values() if one.digests]
     if not (old and new):
         yield None
@@ -148,20 +149,32 @@ class _Move:
         schema, shares, count = parts.current(parts.unpack(self.before.schema)), defaultdict(list), 0
         placed = schema.append(pa.field("", pa.int64()))
         with pa.ipc.new_file(str(path), placed, options=pa.ipc.IpcWriteOptions(use_threads=False)) as writer:
-            for one, start in zip(self.old, self.old_starts, strict=False):
-                if one.url not in concerned:
-                    continue
-                for batch in copying.read(self.folder, slices_of(one, self.folder), schema):
-                    targets = np.asarray(self.targets[start : (start := start + len(batch))]) - 1
-                    owners = np.searchsorted(self.new_starts, targets, "right") - 1
-                    order = np.argsort(owners, kind="stable")
-                    batch = pa.record_batch([*batch.columns, from_numpy(targets)], schema=placed)
-                    for rows in np.split(order, np.flatnonzero(np.diff(owners[order])) + 1):
-                        if (owner := int(owners[rows[0]])) >= 0:
-                            writer.write_batch(batch.take(from_numpy(rows)))
-                            shares[owner].append((count, one))
-                            count += 1
+            for one, start, batch in self._old_rows(concerned, schema):
+                targets = np.asarray(self.targets[start : start + len(batch)]) - 1
+                owners = np.searchsorted(self.new_starts, targets, "right") - 1
+                order = np.argsort(owners, kind="stable")
+                batch = pa.record_batch([*batch.columns, from_numpy(targets)], schema=placed)
+                for rows in np.split(order, np.flatnonzero(np.diff(owners[order])) + 1):
+                    if (owner := int(owners[rows[0]])) >= 0:
+                        writer.write_batch(batch.take(from_numpy(rows)))
+                        shares[owner].append((count, one))
+                        count += 1
         return shares
+
+    def _old_rows(
+        self, urls: Collection[str], schema: pa.Schema
+    ) -> Iterator[tuple[Input, int, pa.RecordBatch]]:
+        """Each batch of these inputs, after its input and the position of its first row."""
+        chosen = [
+            (one, start) for one, start in zip(self.old, self.old_starts, strict=False) if one.url in urls
+        ]
+        slices = [rows for one, _ in chosen for rows in slices_of(one, self.folder)]
+        batches = copying.read(self.folder, slices, schema)
+        for one, start in chosen:
+            end = start + one.rows
+            while start < end:
+                yield one, start, (batch := next(batches))
+                start += len(batch)
 
     def _rebuilt(
         self,

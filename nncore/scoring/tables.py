@@ -66,7 +66,9 @@ def _emptied(files: list[File], work: Plan, staged: Staged) -> dict[str, Held]:
         table = one.table if one.table in rows else max(rows, key=rows.__getitem__)
         had[table] = had.get(table, 0) + one.rows
     return {
-        table: Held(0, "", "", "", "", f"It has no row to score, and had {count:,} before.", table)
+        table: Held(
+            0, "", "", "", "", f"It has no row to score, and had {count:,} before, so its scores stay.", table
+        )
         for table, count in had.items()
         if count and not rows[table]
     }

@@ -35,7 +35,8 @@ def live_files(url: str) -> list[File]:
         features = set(table.protocol().reader_features or ())
         if unknown := sorted(features - FEATURES):
             raise UserError(f"{shown} uses the Delta feature {listing(unknown)}, which cannot be read.")
-        actions, schema = pa.table(table.get_add_actions()), table.schema()
+        # `pa.table` would import pandas, which takes longer than reading the log.
+        actions, schema = pa.RecordBatchReader.from_stream(table.get_add_actions()).read_all(), table.schema()
         vectors = _deletion_vectors(table.deletion_vectors()) if "deletionVectors" in features else {}
     except DeltaError as error:
         raise UserError(

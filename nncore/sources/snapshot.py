@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from datetime import date
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ import pyarrow as pa
 from xxhash import xxh3_128_hexdigest
 
 from nncore.errors import UserError
+from nncore.features.buffers import strings
 from nncore.kernels.shapes import Array
 from nncore.sources.batch import Batch
 from nncore.sources.cells import is_text
@@ -86,7 +88,7 @@ class SnapshotPiece(ParquetPiece):
 
     def constants(self) -> dict[str, pa.Array]:
         absent = (column for column in self.member.columns if column.name not in self.stored_names)
-        return {column.name: pa.array([column.constant]).cast(column.type) for column in absent}
+        return {column.name: _one(column.constant).cast(column.type) for column in absent}
 
     def decode(self, asked: Asked) -> Iterator[Batch]:
         stored, constants = self.stored_names, self.constants()
@@ -109,6 +111,13 @@ class SnapshotPiece(ParquetPiece):
             return array.cast(column.type)
         except pa.ArrowException as error:
             raise UserError(f"{self.file.url}, column {column.name!r} is no {column.type}: {error}") from None
+
+
+def _one(value: Any) -> pa.Array:
+    """The usual partition values go as text, since `pa.array` would import pandas, which is slow to load."""
+    if value is None:
+        return pa.nulls(1)
+    return strings([str(value)]) if type(value) in (str, int, date) else pa.array([value])
 
 
 def _without(batch: Batch, deleted: Sequence[int] | Array) -> Batch:

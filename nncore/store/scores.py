@@ -129,9 +129,11 @@ class ScoreFolder:
         self.require(staged, sizes := self.sizes())
         names = {name: _numbered(name, n) for n, name in enumerate(staged, state.numbered)}
         names |= {name: _hidden(names[name], SUPERSEDED) for name in superseded}
+        # A commit that only takes files away uses up a number too, so that it can be told from the one before.
+        numbers = len(names) or int(set(state.files) != set(self.stored().files))
         state = replace(
             state.with_files(names, lambda files: [names.get(name, name) for name in files]),
-            numbered=state.numbered + len(names),
+            numbered=state.numbered + numbers,
             arriving={name: waiting for waiting, name in names.items()},
             sizes={names.get(name, name): sizes[name] for name in state.files if name in sizes},
         )

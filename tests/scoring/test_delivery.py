@@ -122,6 +122,29 @@ def test_a_failed_delivery_shows_nothing_and_the_next_run_makes_it(local, db, mo
     assert (local.score(**db.settings)["rows"], db.mirrors(local)) == (0, True)
 
 
+def test_publishing_may_be_retried_after_a_lost_connection(local, tmp_path, monkeypatch):
+    deltalake, db = pytest.importorskip("deltalake"), Database(f"duckdb:///{tmp_path}/w.db")
+
+    def lost(*_):
+        raise ConnectionError
+
+    class Retrying(Run):
+        def perform(self, name, step, arguments):
+            if name == "publish":
+                with monkeypatch.context() as patch, pytest.raises(ConnectionError):
+                    patch.setattr("nncore.database.retried", lost)
+                    step(*arguments)
+            return step(*arguments)
+
+    local.champion()
+    lake = str(tmp_path / "lake")
+    deltalake.write_deltalake(lake, rows(range(6), day=[0, 1] * 3), partition_by="day")
+    for gone, left in (("id < 0", 6), ("day = 1", 3), ("id = 2", 2)):
+        deltalake.DeltaTable(lake).delete(gone)
+        assert local.score(Retrying(), data=lake, **db.settings)["delivery"]["rows"] == left
+        assert (db.mirrors(local), len(local.served("id"))) == (True, 6)
+
+
 def test_the_id_is_the_key_until_one_is_repeated(local, db):
     local.score(**db.settings)
     if "duckdb" not in db.url:

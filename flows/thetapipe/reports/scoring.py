@@ -16,7 +16,7 @@ def sentences(result: Result) -> list[str]:
         lines = [f"Nothing new for version {result['version']} to score into {result['out']}."]
         if result["files_failed"] or result["files_held"]:
             lines = [f"Version {result['version']} published no file into {result['out']}."]
-    if result["files_held"]:
+    if result["files_held"] and result["drift"]:
         lines.append(f"Held back for drift: {count(result['files_held'], 'file')}.")
     if result["files_failed"]:
         lines.append(f"Could not be scored: {count(result['files_failed'], 'file')}.")
