@@ -85,7 +85,7 @@ class Evaluation:
 
     def segments(self, pieces: list[Bundle]) -> Segments | None:
         """Those that `by` asks for. Choosing them takes a pass over that one column."""
-        if not (by := self.job.evaluate.by):
+        if not (by := self.job.evaluate.by) or not self.names.all:
             return None
         if not (name := self.names.match(by)):
             raise UserError(
