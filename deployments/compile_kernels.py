@@ -31,7 +31,7 @@ def main() -> None:
     commands = [
         "train rows.csv --model two --label leaves --ignore tier --text note",
         "train rows.csv --model two --label leaves --ignore tier --text note --seed 1",
-        "score rows.csv --model two --out two-scores",
+        "score rows.csv --model two --out two-scores --reasons 3",
         "evaluate rows.csv --model two",
         "train rows.csv --model three --label tier --ignore note --ignore shop",
         "score rows.csv --model three --out three-scores",

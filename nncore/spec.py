@@ -22,11 +22,12 @@ from pydantic import (
 )
 
 from nncore.errors import nearest, without_credentials
+from nncore.kinds import ROLES
 
 #: A span of time. Without a unit, it is in those of a numeric time column.
 WINDOW = r"([1-9]\d{0,17})(h|d|w|mo|y|)"
 
-Role = Literal["number", "category", "text", "date", "vector", "ignore"]
+Role = Literal[ROLES]  # type: ignore[valid-type]
 
 
 def _listed(value: Any) -> Any:

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 import pyarrow as pa
 
-#: A key of the registry of features, or else "id" or "raw".
+#: A key of kinds.FEATURES, or else "id" or "raw".
 Kind = str
 
 Form = Literal["number", "category", "text", "date", "vector", "sparse", "labels", "id", "raw"]

@@ -11,9 +11,8 @@ from nncore.errors import MAX_FEATURES, UserError
 from nncore.features.assemble import Expansion
 from nncore.features.columns import Columns, ColumnSpec
 from nncore.features.drift_counts import DriftCounts
-from nncore.features.feature import Feature, Fitting
+from nncore.features.feature import Feature, Fitting, feature_class
 from nncore.features.profile import Profile
-from nncore.features.registry import feature_class
 from nncore.kernels.sparse import side_by_side
 from nncore.network.block import Block
 from nncore.network.theta import Array

@@ -1,16 +1,20 @@
-"""The interface of a kind of feature. A new kind is one subclass of `Feature`, and one line in registry.py."""
+"""The interface of a kind of feature. A new kind is one subclass of `Feature`, and one line in nncore/kinds.py."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from functools import cache
+from pkgutil import resolve_name
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
 
+from nncore.errors import UserError, listing
 from nncore.features.columns import ColumnSpec, Form
 from nncore.features.digests import spelt_hashes
 from nncore.features.drift_counts import Counts, Values
 from nncore.kernels.sparse import Sparse
+from nncore.kinds import FEATURES
 from nncore.network.theta import Array
 
 #: The many sparse inputs of a feature wider than this are each seen rarely, so their parameters start at 0.
@@ -102,3 +106,13 @@ class Feature(ABC):
     def grown(self, fresh: Self) -> Self:
         """This feature, with inputs added at its end for what only `fresh` has seen."""
         return self
+
+
+_resolved = cache(resolve_name)
+
+
+def feature_class(kind: str) -> type[Feature]:
+    if kind not in FEATURES:
+        raise UserError(f"{kind!r} is no kind of feature in this release. The kinds are {listing(FEATURES)}.")
+    found: type[Feature] = _resolved(FEATURES[kind])
+    return found

@@ -6,7 +6,7 @@ import pyarrow as pa
 from nncore.features.buffers import strings
 from nncore.features.columns import ColumnSpec
 from nncore.features.digests import mixed, spelt_hashes
-from nncore.features.registry import feature_class
+from nncore.features.feature import feature_class
 from nncore.network.theta import Array
 
 

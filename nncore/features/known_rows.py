@@ -45,6 +45,11 @@ class Sightings:
         )
 
     @property
+    def changes(self) -> Array:
+        """For the label and then each column, in how many of the rows it differs."""
+        return np.asarray(self.differs[~self.intact].sum(axis=0))
+
+    @property
     def are_unchanged(self) -> bool:
         """Whether many of the rows were found, and nearly all of those just as they were."""
         found = self.matches.any(axis=0).sum()

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 from nncore.features.columns import Columns, ColumnSpec
-from nncore.features.registry import feature_class
+from nncore.features.feature import feature_class
 from nncore.features.sketch import FEW_POINTS, POINTS
 from nncore.network.theta import Array
 

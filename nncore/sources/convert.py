@@ -38,7 +38,7 @@ def in_form(spec: ColumnSpec) -> ColumnSpec:
     """The spec with the name of the form that its kind is read in."""
     if spec.kind in _FORMS or spec.kind == "raw":
         return spec
-    from nncore.features.registry import feature_class  # It loads Numba, which reading alone does not need.
+    from nncore.features.feature import feature_class  # It loads Numba, which reading alone does not need.
 
     return spec._replace(kind=feature_class(spec.kind).form)
 

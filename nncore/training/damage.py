@@ -80,7 +80,7 @@ def changed(
     used, found = Names([spec.name for spec in challenger.specs]).match, seen.matches.any(axis=0).sum()
     is_sure = bool(champion.id) or not _resemble_by_chance(seen)
     least = max(CHANGED_ROWS, CHANGED_SHARE * (found if is_sure else 2 * len(seen.intact)))
-    label, *cells = seen.differs[~seen.intact].sum(axis=0).tolist()
+    label, *cells = seen.changes.tolist()
     counts = {
         s.name: n
         for s, n in zip(champion.known_rows.specs, cells, strict=True)
@@ -98,6 +98,14 @@ def changed(
         for name in names
         if misfit or name in rescaled
     ]
+
+
+def revised(champion: Model, seen: Sightings | None) -> list[str]:
+    """The label and the columns that differ in some of the known rows, whether or not that is damage."""
+    if not (seen and champion.known_rows):
+        return []
+    names = [champion.target.label, *(spec.name for spec in champion.known_rows.specs)]
+    return [name for name, rows in zip(names, seen.changes, strict=True) if rows >= CHANGED_ROWS]
 
 
 def _resemble_by_chance(seen: Sightings) -> bool:

@@ -167,11 +167,16 @@ def _changed(
     return changed
 
 
-def _is_repaired(this: Fitting, fitted: Fitted, champion: Champion, hidden: Collection[str]) -> bool:
+def _is_repaired(
+    this: Fitting, fitted: Fitted, champion: Champion, revised: list[str], hidden: Collection[str]
+) -> bool:
     """Whether tonight's rows are again as the champion's predecessor knew them, so the champion's were the odd ones.
 
     Mild damage can pass the gate. It must not become a standard by which sound data is then refused.
     """
+    # The predecessor never knew the champion's newest rows, so it vouches only for what the champion had changed.
+    if not revised or not {*revised} <= {*(champion.record.get("gate") or {}).get("revised", ())}:
+        return False
     if not ((earlier := champion.predecessor()) and _has_same_settings(this, earlier, *TASK)):
         return False
     sums = _compared(this, fitted, earlier.model, hidden)
@@ -187,7 +192,8 @@ def _against(this: Fitting, fitted: Fitted, champion: Champion) -> tuple[Outcome
         _lost(this, fitted, champion, sums.sightings),
         _changed(this, fitted, champion, sums, hidden),
     )
-    if changed and (damaged or not _is_repaired(this, fitted, champion, hidden)):
+    revised = damage.revised(model, sums.sightings)
+    if changed and (damaged or not _is_repaired(this, fitted, champion, revised, hidden)):
         damaged += changed
     if not _has_seen_the_entities(challenger, champion):
         terms = f" The champion was judged without {', '.join(map(repr, hidden))}." if hidden else ""
@@ -210,7 +216,7 @@ def _against(this: Fitting, fitted: Fitted, champion: Champion) -> tuple[Outcome
     if is_whole and not outcome.passed and sums.sightings and sums.sightings.have_moved:
         outcome = replace(outcome, sentence=f"{outcome.sentence} {NEEDS_ID}")
     messages = [finding["message"] for finding in _drift(model, sums) if finding["column"] not in hidden]
-    return replace(outcome, kept=outcome.kept | {"drift": messages}), damaged
+    return replace(outcome, kept=outcome.kept | {"drift": messages, "revised": revised}), damaged
 
 
 def _no_longer_fits(champion: Champion, challenger: Model, sums: Comparison) -> bool:

@@ -16,8 +16,12 @@ from nncore.training.calibrate import OutOfFold
 
 #: The share of the rows that an interval should cover.
 COVERAGE = 0.9
+#: Half of the others lie below it. But where many labels are 0, it reaches down to nearly all of those.
+FLOOR_TAIL = 0.005
 #: The errors of about so many rows are used, with at most so many of the leading inputs and knots of the prediction.
 ROWS, INPUTS, KNOTS = 16_000, 512, 10
+#: Between knots that are closer than this, the rounding of a prediction would move its interval.
+KNOT_GAP = 0.02
 #: The ridge penalty on the weights of log s, and on the steps between the levels of neighbouring knots.
 INPUT_PENALTY, STEP_PENALTY = 60.0, 4.0
 #: Fisher scoring takes so many steps. An error counts as at most so many times its expected size.
@@ -39,6 +43,7 @@ def with_interval(
     """`narrowing` is the size of the ensemble's errors over that of its members'."""
     rows = _sampled(held, estimate, inputs)
     knots = np.unique(np.quantile(rows.means, np.linspace(0, 1, KNOTS) ** 0.8 * 0.99 + 0.005))
+    knots = knots[np.append(True, np.diff(knots) > KNOT_GAP)]
     design = _design(rows, knots)
     penalties = np.r_[1e-9, np.full(rows.x.shape[1], INPUT_PENALTY), np.full(len(knots) - 1, STEP_PENALTY)]
     # Each half of the rows is judged by the other half's fit, or the intervals would be too narrow for new rows.
@@ -52,9 +57,10 @@ def with_interval(
         rows = _sampled(later, estimate, inputs)
         log_sizes = np.clip(_design(rows, knots) @ theta, *log_range)
     # With few rows the quantiles move outwards, as in split conformal prediction.
-    tail = max((1 - COVERAGE) / 2 - 1 / len(log_sizes), 0)
+    below = FLOOR_TAIL if _has_many_at_floor(estimate, rows) else (1 - COVERAGE) / 2
+    tails = np.maximum(np.array([below, 1 - COVERAGE - below]) - 1 / len(log_sizes), 0)
     low, high = narrowing * np.quantile(
-        rows.errors / np.exp(log_sizes), [tail, 1 - tail], weights=rows.weights, method="inverted_cdf"
+        rows.errors / np.exp(log_sizes), [tails[0], 1 - tails[1]], weights=rows.weights, method="inverted_cdf"
     )
     linear, steps = np.split(theta, [1 + rows.x.shape[1]])
     return replace(
@@ -66,6 +72,11 @@ def with_interval(
         low=min(float(low), 0),
         high=max(float(high), 0),
     )
+
+
+def _has_many_at_floor(estimate: Estimate, rows: Residuals) -> bool:
+    labels = rows.means + rows.errors
+    return estimate.floor is not None and bool(np.mean(labels < estimate.floor + 1e-6) > (1 - COVERAGE) / 2)
 
 
 def _sampled(held: OutOfFold, estimate: Estimate, inputs: int) -> Residuals:

@@ -4,8 +4,6 @@ import math
 from dataclasses import replace
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from nncore.errors import UserError
 from nncore.features.amount import Amount
@@ -98,7 +96,8 @@ def plausible_range(sample: Sample, rows: int) -> tuple[float, float]:
 
 
 def deviation(label: ColumnSpec, sample: Batch) -> float:
-    return float(pc.stddev(sample.columns[label].cast(pa.float64(), safe=False)).as_py())
+    y = to_numpy(sample.columns[label]).astype(np.float64)
+    return float(np.sqrt(np.cov(y, aweights=sample.weights, ddof=0)))
 
 
 def fitted_amount(label: ColumnSpec, sketch: Sketch, spread: float, *, scaled: bool) -> Amount:

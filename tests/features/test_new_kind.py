@@ -13,7 +13,7 @@ from nncore.features.encoder import Encoder
 from nncore.features.feature import Encoded, Feature
 from nncore.features.hashing import row_hashes
 from nncore.features.profile import Profile
-from nncore.features.registry import FEATURES
+from nncore.kinds import FEATURES
 from nncore.sources import table_pieces
 
 
@@ -38,7 +38,7 @@ class Length(Feature):
 
 
 def test_a_new_kind_is_read_profiled_hashed_encoded_and_stored(monkeypatch):
-    monkeypatch.setitem(FEATURES, "length", Length)
+    monkeypatch.setitem(FEATURES, "length", f"{__name__}:Length")
     specs = [ColumnSpec("code", "length")]
     (batch,) = table_pieces(pa.table({"code": [7, 123]}))[0].read(specs)
     profile = Profile.of(batch.columns, specs, batch.rows, None)

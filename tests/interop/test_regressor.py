@@ -25,9 +25,7 @@ def test_scikit_learns_checks_pass():
 
 @pytest.mark.parametrize("check", EQUIVALENCE)
 def test_weights_equal_repeats_under_lbfgs(check):
-    getattr(estimator_checks, check)(
-        "NetworkRegressor", NetworkRegressor((), lam=1.0, scaling=False, steps=10)
-    )
+    getattr(estimator_checks, check)("NetworkRegressor", NetworkRegressor(optimizer="lbfgs", steps=30))
 
 
 def test_each_estimator_keeps_its_task_whatever_y_looks_like(blobs):

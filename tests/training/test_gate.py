@@ -297,3 +297,9 @@ def test_a_change_of_concept_is_followed_though_its_backtest_fails(tmp_path):
     job.night(taken(columns, slice(ROWS)))
     result = job.night(columns)
     assert result["promoted"] and "Earlier rows did not predict the later ones" in result["reason"]
+
+
+def test_damage_to_the_champions_newest_rows_is_no_repair(job):
+    more = grown(T, orders(600, ROWS))
+    assert job.night(more)["promoted"]
+    assert job.night(more | {"y": np.r_[T["y"], np.roll(more["y"][ROWS:], 1)]})["damage"]
