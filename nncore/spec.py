@@ -112,7 +112,7 @@ class Reading(Settings):
     format: Literal["auto", "parquet", "csv", "jsonl", "libsvm", "xlsx"] = Field(
         "auto", description="The file format. By default it is told from each file."
     )
-    sheet: str = Field("", description="The sheet of a workbook, if several have cells.")
+    sheet: str = Field("", description="The sheet of a workbook, if several hold a table.")
     separator: str = Field("", description="The character between CSV fields. By default it is detected.")
     quote: str = Field(
         "", description="The character that quotes CSV fields, or none. By default it is detected."

@@ -38,18 +38,17 @@ def _reason(typed: str) -> str:
 
 def check_places(job: Pipeline, scheduled: bool) -> None:
     """Refuse a misspelt place that a pipeline run would otherwise come to only after its training."""
-    from nncore.scoring.plan import list_inputs
+    from nncore.scoring import outputs
     from nncore.sources import find
     from nncore.store.folder import Folder
+    from nncore.store.served import folder_of
 
     if job.score.data:
-        if not job.score.out:
-            raise UserError("Scoring needs `out` under `score`: a place for the scores.")
-        list_inputs(job.score.data, Folder.at(job.score.out), scheduled)
+        outputs.check_places(job.score, scheduled, lambda _: None)
     if job.evaluate.data:
         find([] if job.evaluate.query else job.evaluate.data, allow_empty=True)
         scores = job.evaluate.scores
-        if scores and not (job.score.data and scores == job.score.out) and not Folder.at(scores).names(""):
+        if scores and not (job.score.data and scores == job.score.out) and not folder_of(scores).names(""):
             raise UserError(
                 f"There are no scores in {Folder.at(scores).shown()}. Check `scores` under `evaluate`."
             )

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, get_args, get_origin
+from typing import Annotated, Any, get_args, get_origin
 
 from pydantic import ValidationError
 from pydantic.fields import FieldInfo
@@ -114,7 +114,8 @@ def _anchored(job: Pipeline, folder: Path, place: Callable[[Key], str]) -> Pipel
 
 
 def takes_pairs(field: FieldInfo) -> bool:
-    return any(get_origin(kind) is dict for kind in (field.annotation, *get_args(field.annotation)))
+    kinds = (field.annotation, *get_args(field.annotation))
+    return any(get_origin(get_args(k)[0] if get_origin(k) is Annotated else k) is dict for k in kinds)
 
 
 def pairs(values: list[str], place: str, alone: bool) -> dict[str, str] | str:

@@ -9,7 +9,6 @@ from fnmatch import fnmatchcase
 from typing import NamedTuple, TypeVar
 
 from nncore.arrays.engine import Engine
-from nncore.database import is_database
 from nncore.errors import UserError, may_pass, printable, without_credentials
 from nncore.scoring.owner import beside, followed, relative_path
 from nncore.sources import File, Incomplete, find, fingerprint, refresh, stat
@@ -51,12 +50,6 @@ def check_inputs(data: Sequence[str], out: Folder, scheduled: bool) -> None:
         for argument in data:
             if "://" in (place := Folder.at(argument)).url or not os.path.isdir(place.url):
                 find([argument])
-
-
-def list_inputs(data: Sequence[str], out: Folder, scheduled: bool) -> list[File]:
-    """The checked inputs, less those that only a query could list."""
-    check_inputs(data := [place for place in data if not is_database(place)], out, scheduled)
-    return find(data, allow_empty=True)
 
 
 def _refuse_overlap(data: Sequence[str], out: Folder) -> None:

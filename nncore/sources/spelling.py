@@ -140,9 +140,18 @@ def dated(texts: pa.Array) -> dict[str, Mask]:
     return {order: mask(_moments(texts, order).is_valid()) for order in (DAY_FIRST, MONTH_FIRST)}
 
 
+def _without_serials(texts: pa.Array) -> pa.Array:
+    """A spreadsheet's date that has lost its format counts the days since 1899-12-30. These reach from 1954 to 2119."""
+    if not (serial := matches(texts, r"[2-7]\d{4}(\.\d+)?")).any():
+        return texts
+    days = to_numpy(without(texts, ~serial).cast(pa.float64()), 0) - 25_569
+    moments = from_numpy((days * 86_400).round().astype(np.int64)).cast(pa.timestamp("s"))
+    return pc.if_else(from_numpy(serial), moments.cast(texts.type), texts)
+
+
 def dates(texts: pa.Array, order: str) -> Converted:
     """Text as timestamps. Without an order of day and month, the text must tell it or not need it."""
-    texts = present(texts)
+    texts = _without_serials(present(texts))
     if "%" not in order or order in (DAY_FIRST, MONTH_FIRST):
         for type in (MOMENT, pa.timestamp("us", "UTC")):
             with suppress(pa.ArrowInvalid):

@@ -127,7 +127,7 @@ def _check(file: File, content: bytes) -> None:
 
 
 def _chosen(file: File, book: Any, given: str) -> str:
-    """The sheet that was named, or else the only one that is visible and has cells."""
+    """The sheet that was named, or else the only visible one that holds a table, and not just notes."""
     if given:
         if not (name := Names(book.sheet_names).match(given)):
             raise UserError(f"{file.url} has no sheet {given!r}. {nearest(given, book.sheet_names)}")
@@ -135,7 +135,12 @@ def _chosen(file: File, book: Any, given: str) -> str:
     if len(book.sheet_names) == 1:
         return str(book.sheet_names[0])
     sheets = (book.load_sheet(name, header_row=None, dtypes="string") for name in book.sheet_names)
-    filled = [sheet.name for sheet in sheets if sheet.visible == "visible" and sheet.height]
+    sizes = {
+        sheet.name: (sheet.height, sheet.width)
+        for sheet in sheets
+        if sheet.visible == "visible" and sheet.height
+    }
+    filled = [name for name, size in sizes.items() if min(size) > 1] or [*sizes]
     if len(filled) > 1:
         raise UserError(f"{file.url} has the sheets {listing(filled)}. Set reading.sheet to the one to read.")
     return str((filled or book.sheet_names)[0])

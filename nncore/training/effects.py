@@ -23,10 +23,12 @@ from nncore.features.drift_counts import DriftCounts
 from nncore.features.vocabulary import looked_up, positions
 from nncore.model import Model
 from nncore.network.block import Block
+from nncore.network.decision import Decision
 from nncore.network.ensemble import summed_networks
 from nncore.network.propagation import logits
 from nncore.network.theta import Array, Network
-from nncore.training.calibrate import of_ensemble
+from nncore.spec import Threshold
+from nncore.training.calibrate import of_ensemble, thresholded
 from nncore.training.warm import with_absent_entities
 
 #: The precisions of the Gaussian prior on an effect that are tried. The last leaves no effect at all.
@@ -75,6 +77,8 @@ class Known:
     precision: float
     outcomes: Tally | None = None
     error: float = 0.0
+    #: Effects spread the scores, so a threshold that depends on their spread is chosen again.
+    decision: Decision | None = None
 
     @property
     def has_effects(self) -> bool:
@@ -98,6 +102,7 @@ def with_effects(
     rows: int,
     engine: Engine,
     parent: Model | None,
+    threshold: Threshold,
 ) -> tuple[Model, Known, DriftCounts]:
     """The model with one more feature, and one more unit in each hidden layer for each output unit.
 
@@ -106,7 +111,9 @@ def with_effects(
     read = partial(_residuals, model, entity, time, reader, TUNING_ROWS / rows, engine.spill())
     pieces, counts = engine.hold(read, bundles, lambda *_: None)
     held = [handle for handle, _ in pieces]
-    known = engine.total_then(_tuning_rows, held, partial(_tuned, model, len(entity.values), bool(time)))
+    known = engine.total_then(
+        _tuning_rows, held, partial(_tuned, model, threshold, len(entity.values), bool(time))
+    )
     effects = np.zeros((len(entity.values), model.target.units))
     for _ in range(NEWTON_STEPS if known.has_effects else 0):
         effects = _stepped(effects, engine.total(partial(_all_sums, model, effects), held), known.precision)
@@ -117,6 +124,7 @@ def with_effects(
     wider = Network.of([first, *network.thetas[1:]], network.activation, network.output)
     both = summed_networks([wider, _carrying(np.pad(effects, ((inputs - len(effects), 0), (0, 0))), wider)])
     encoder = replace(model.encoder, features=(*model.encoder.features, entity))
+    model = replace(model, decision=known.decision or model.decision)
     return replace(model, network=both, encoder=encoder, entity=entity.spec.name), known, counts
 
 
@@ -180,7 +188,7 @@ def _stepped(effects: Array, sums: Array, precision: float) -> Array:
     )
 
 
-def _tuned(model: Model, entities: int, timed: bool, parts: list[Residuals]) -> Known:
+def _tuned(model: Model, threshold: Threshold, entities: int, timed: bool, parts: list[Residuals]) -> Known:
     rows = Residuals(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
     if not len(rows.time):
         return Known(np.inf)
@@ -199,7 +207,10 @@ def _tuned(model: Model, entities: int, timed: bool, parts: list[Residuals]) -> 
         )
     loss, precision, z = min(tried, key=lambda each: each[0].mean * (1 + LEAST_GAIN * np.isfinite(each[1])))
     block = Block(z).labelled(later.labels, later.weights)
-    return Known(precision, tally_of_logits(model.network, model.decision, block, z), loss.error)
+    decision, tallied = model.decision, partial(tally_of_logits, model.network, block=block, z=z)
+    if np.isfinite(precision):
+        decision = thresholded(decision, threshold, model.target, lambda: tallied(model.decision).ranks)
+    return Known(precision, tallied(decision), loss.error, decision)
 
 
 def _carrying(effects: Array, like: Network) -> Network:

@@ -297,7 +297,15 @@ def _with_entities(
     if data.plan.entity:
         time, rows = table.roles.time or table.roles.entity_date, table.seen.profile.rows
         own, known, counts = effects.with_effects(
-            model, data.plan.entity, time, table.reader, this.source.bundles, rows, this.engine, this.parent
+            model,
+            data.plan.entity,
+            time,
+            table.reader,
+            this.source.bundles,
+            rows,
+            this.engine,
+            this.parent,
+            this.settings.threshold,
         )
         if known.has_effects or (this.settings.hidden and data.plan.members == 1):
             model = with_entity_reference(own, counts, table.seen.profile, panel=table.roles.panel)

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from business import drawn
+from business import drawn, regulars
 from nncore.errors import UserError
 from nncore.run import Run
 from thetapipe import flows, load_pipeline
@@ -81,6 +81,23 @@ def test_a_share_holds_for_the_ensemble_on_new_rows(cli, more):
     result = trained(f"threshold: {{share: 0.1}}, {more}")
     assert result["members"] > 1 and result["metrics"]["flagged"] == pytest.approx(0.1, abs=0.002)
     assert flagged(cli, "scores") == pytest.approx(0.9 if "stays" in more else 0.1, abs=0.02)
+
+
+def test_the_command_takes_costs_and_a_share(cli):
+    churn("rows.csv", 0, 2000)
+    train = f"{TRAIN} --hidden 0 --json --threshold"
+    assert cli(f"{train} false_alarm=2 --threshold miss=8").json["threshold"] == pytest.approx(0.2)
+    assert cli(f"{train} share=0.1").json["metrics"]["flagged"] == pytest.approx(0.1, abs=0.005)
+    assert cli(f"{train} 0.3").json["threshold"] == pytest.approx(0.3)
+    assert "a `share` below 1" in cli(f"{train} share=10").err
+
+
+def test_a_share_holds_where_entities_have_effects(cli):
+    for seed, name in enumerate(["rows.csv", "new.csv"]):
+        rows = pd.DataFrame(regulars(seed)).rename_axis("id")
+        rows.assign(y=rows.y.map({0: "stays", 1: "leaves"})).to_csv(name)
+    assert trained("positive: leaves, threshold: {share: 0.1}")["entities"]["known_log_loss"]
+    assert flagged(cli, "scores") == pytest.approx(0.1, abs=0.03)
 
 
 def test_an_amount_is_told_of_everywhere_by_its_rmse(cli):

@@ -6,6 +6,7 @@ import pytest
 
 from homes import write_workbook
 from nncore.errors import UserError
+from nncore.features.columns import ColumnSpec
 from nncore.sources import Incomplete
 
 pytest.importorskip("fastexcel")
@@ -49,12 +50,27 @@ def test_real_numbers_and_dates_are_not_read_by_the_spelling_of_the_texts(tmp_pa
 
 
 def test_one_of_several_sheets_must_be_named(tmp_path, read):
-    path = write_workbook(tmp_path / "a.xlsx", {"Notes": [["Read me"]], "Data": TABLE})
+    path = write_workbook(tmp_path / "a.xlsx", {"Notes": [["Made", "today"], ["By", "me"]], "Data": TABLE})
     with pytest.raises(UserError, match=r"'Notes', 'Data'\. Set reading\.sheet"):
         read(path)
     with pytest.raises(UserError, match="Did you mean 'Data'"):
         read(path, sheet="Dta")
     assert read(path, sheet="data").values["id"] == [1, 123456789012345, 3]
+
+
+def test_a_sheet_of_notes_is_passed_over(tmp_path, read):
+    path = write_workbook(
+        tmp_path / "a.xlsx", {"Read me": [["About"], ["These are our customers."]], "Data": TABLE}
+    )
+    assert read(path).values["id"] == [1, 123456789012345, 3]
+
+
+def test_a_date_that_has_lost_its_format_is_read_where_a_date_is_asked_for(tmp_path, read):
+    path = write_workbook(
+        tmp_path / "a.xlsx", {"Data": [["id", "day"], [1, 46056], [2, 46056.5], [3, 20260203]]}
+    )
+    days = read(path, ColumnSpec("day", "date")).values["day"]
+    assert days == [datetime(2026, 2, 3), datetime(2026, 2, 3, 12), datetime(2026, 2, 3)]
 
 
 def test_a_row_of_totals_is_a_bad_row(tmp_path, read):

@@ -25,7 +25,7 @@ def facts(status: Result) -> dict[str, str]:
     now = moment(status["time"])
     since = ""
     if champion["action"] == "rollback":
-        since = f" A rollback restored it, {when(champion['since'], now)}."
+        since = f" A rollback restored it, {when(champion['since'], now)}: {champion['reason'].rstrip('.')}."
     elif moment(champion["since"]) - moment(champion["created"]) > timedelta(minutes=1):
         since = f" It was promoted later, {when(champion['since'], now)}."
     reported = f" It reported {listed(champion['reported'])}." if champion["reported"] else ""

@@ -38,7 +38,7 @@ def scoring(job: Pipeline, found: Findings) -> Result:
     )
     _each("bad", "not scored", result["bad"], "Mend or remove the file. The next run tries it again.", found)
     _each("waiting", "not whole", _stalled(result["waiting"]), "Copy the file again, or remove it.", found)
-    if not job.score.data:
+    if not job.score.data or job.score.query:
         return result
     try:
         known = sum(len(result[key]) for key in ("waiting", "held", "bad"))
