@@ -115,7 +115,9 @@ def test_training_on_many_columns(tmp_path):
 @pytest.mark.parametrize(("classes", "hidden"), [(10_000, []), (2, "8000")])
 def test_a_network_that_cannot_fit_is_refused(tmp_path, classes, hidden):
     data = write(tmp_path / "in.parquet", blobs(30_000) | {"y": np.arange(30_000) % classes})
-    assert "Raise `memory`" in within(600, tmp_path, "train", data=data, label="y", hidden=hidden)
+    assert "Raise `memory`" in within(
+        600, tmp_path, "train", data=data, label="y", hidden=hidden, task="classification"
+    )
 
 
 def test_larger_needs_get_fewer_threads_and_leave_less_for_chunks():

@@ -361,7 +361,7 @@ def test_row_names_have_no_heading(read, write, names):
         (b"% Iris\n@RELATION iris\n@attribute a numeric\n@data\n1\n", "ARFF"),
         (b"SQLite format 3\0" + b"\0" * 99, "SQLite"),
         (b"ARROW1\0\0\xff\xff", "Feather"),
-        (gzip.compress(b"X\n\0\0\0\3"), "an R file"),
+        (gzip.compress(b"X\n\0\0\0\3", mtime=0), "an R file"),
     ],
 )
 def test_a_format_that_is_not_read_is_named(read, write, content, name):
