@@ -1,12 +1,13 @@
-# Each target sets up what it needs in .venv. It takes Python 3.11 or newer.
-PYTHON ?= python3
+# Each target sets up what it needs in .venv. The tests need ONNX Runtime, which has no build for Python 3.15 yet,
+# so the version in .python-version is taken where it is installed.
+PYTHON ?= $(shell command -v python$$(cat .python-version) || echo python3)
 VENV ?= .venv
 BIN := $(VENV)/bin
 # The installer speaks only if it fails.
 QUIETLY := sh -c '"$$@" > $(VENV)/install.log 2>&1 || { cat $(VENV)/install.log; exit 1; }' sh
 INSTALL := @$(QUIETLY) $(BIN)/python -m pip install --constraint constraints.txt
 
-.PHONY: demo test lint bench test-oldest
+.PHONY: demo test lint bench
 
 demo: $(VENV)/.product
 	@mkdir -p demo/prefect
@@ -30,15 +31,6 @@ bench: $(VENV)/.bench
 	$(BIN)/python benchmarks/quality.py
 	$(BIN)/python benchmarks/amounts.py
 	$(BIN)/python benchmarks/nights.py
-
-# The oldest versions that pyproject.toml allows, in an environment of their own.
-test-oldest: $(VENV)/.pip
-	$(INSTALL) uv
-	$(BIN)/uv venv --quiet --clear --python $(PYTHON) .venv-oldest
-	$(BIN)/uv pip install --quiet --python .venv-oldest --resolution lowest-direct --editable '.[s3,sklearn,onnx,sql,delta,iceberg,excel]'
-	$(BIN)/uv pip freeze --quiet --python .venv-oldest --exclude-editable > .venv-oldest/pins.txt
-	$(BIN)/uv pip install --quiet --python .venv-oldest --constraint .venv-oldest/pins.txt --group test
-	.venv-oldest/bin/python -m pytest -n 2 --dist loadfile
 
 $(VENV)/.pip:
 	@echo "Installing into $(VENV). This takes a minute or two."

@@ -1,5 +1,5 @@
 # From the repository's root: docker build --file deployments/Dockerfile --tag thetapipe .
-FROM python:3.11-slim
+FROM python:3.14-slim
 
 ENV NUMBA_CACHE_DIR=/var/cache/thetapipe PYTHONUNBUFFERED=1
 

@@ -6,13 +6,11 @@ import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any, TypeVar
+from typing import Any
 from urllib.parse import quote
 
 from nncore.errors import UserError, without_credentials
 from nncore.extras import needing
-
-T = TypeVar("T")
 
 #: The databases that are tested. With `query`, the scheme of any other URL names an ADBC driver.
 SCHEMES = ("postgresql", "sqlite", "duckdb")
@@ -93,7 +91,7 @@ def connected(url: str, *, read_only: bool) -> Iterator[Any]:
         raise UserError(message) from None
 
 
-def retried(work: Callable[[], T], warn: Callable[[str], None]) -> T:
+def retried[T](work: Callable[[], T], warn: Callable[[str], None]) -> T:
     """Do some work again from its start, if it loses its connection."""
     for wait in WAITS:
         try:

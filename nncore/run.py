@@ -4,10 +4,7 @@ import logging
 from collections.abc import Callable, Sequence
 from functools import partial, wraps
 from itertools import count
-from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
-
-T = TypeVar("T")
-P = ParamSpec("P")
+from typing import Any, Concatenate, Protocol
 
 
 class Run:
@@ -19,7 +16,7 @@ class Run:
     #: A scheduled training does nothing when data and settings are unchanged.
     scheduled: bool = False
 
-    def perform(self, name: str, step: Callable[..., T], arguments: Sequence[Any]) -> T:
+    def perform[T](self, name: str, step: Callable[..., T], arguments: Sequence[Any]) -> T:
         """Do one named step. Under Prefect it is a task, joined to the tasks that made its arguments."""
         return step(*arguments)
 
@@ -43,7 +40,7 @@ class Noting(Run):
         self.id, self.scheduled, self._run = run.id, run.scheduled, run
         self.warnings: list[str] = []
 
-    def perform(self, name: str, step: Callable[..., T], arguments: Sequence[Any]) -> T:
+    def perform[T](self, name: str, step: Callable[..., T], arguments: Sequence[Any]) -> T:
         return self._run.perform(name, step, arguments)
 
     def progress(self, name: str, done: float, total: float, detail: str = "") -> None:
@@ -61,10 +58,7 @@ class Context(Protocol):
     def run(self) -> Run: ...
 
 
-C = TypeVar("C", bound=Context)
-
-
-def task(step: Callable[Concatenate[C, P], T]) -> Callable[Concatenate[C, P], T]:
+def task[C: Context, **P, T](step: Callable[Concatenate[C, P], T]) -> Callable[Concatenate[C, P], T]:
     """Mark a function as a step of a flow. Without Prefect this changes nothing.
 
     Its first argument is the flow's context, and the others are the results of earlier steps.

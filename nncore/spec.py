@@ -65,7 +65,7 @@ def _shapes(value: Any) -> Any:
 
 Names = Annotated[list[str], BeforeValidator(_listed)]
 Place = Annotated[str, AfterValidator(_escaped)]
-Places = Annotated[list[Place], BeforeValidator(_listed)]
+Places = Annotated[Names, AfterValidator(lambda urls: [*map(_escaped, urls)])]
 Threshold = (
     Literal["f1", "accuracy", "balanced_accuracy"]
     | Annotated[float, Field(gt=0, lt=1)]

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from operator import itemgetter
-from typing import Any, TypeVar
+from typing import Any
 
 import dask.threaded
 from dask.task_spec import TaskRef
@@ -16,8 +16,6 @@ from nncore.arrays.memory import Need
 from nncore.arrays.spill import MemoryBudget, SpillStore
 from nncore.errors import UserError
 
-T = TypeVar("T")
-R = TypeVar("R")
 #: Called on the calling thread with a result's position, and the result, as each ends.
 Done = Callable[[int, Any], None]
 #: The same, with the key of its task in place of the position.
@@ -74,7 +72,7 @@ class Engine:
             self._drain()
             raise
 
-    def side_by_side(self, function: Callable[[int], R], count: int) -> list[R]:
+    def side_by_side[R](self, function: Callable[[int], R], count: int) -> list[R]:
         """function(k) for each k below `count`, on threads of this process. Each may run graphs of its own."""
         threads = count if self.may_repeat else min(count, self.threads)
 
@@ -116,7 +114,7 @@ class Engine:
     def spill(self) -> SpillStore:
         return SpillStore(self.chunk_budget)
 
-    def map(
+    def map[T, R](
         self, function: Callable[[T], R], items: Sequence[T], done: Callable[[T, R], None] | None = None
     ) -> list[R]:
         """function(item) for each item, in order. `done` is called with each as it ends."""
@@ -124,7 +122,7 @@ class Engine:
         results = graph.each("map", function, items)
         return self.run(graph, results, done=(lambda k, value: done(items[k], value)) if done else None)[0]
 
-    def total(self, function: Callable[[Any], R], items: Sequence[Any], done: Done | None = None) -> R:
+    def total[R](self, function: Callable[[Any], R], items: Sequence[Any], done: Done | None = None) -> R:
         """The sum of function(item) over at least one item."""
         graph = Graph()
         parts = graph.each("part", function, items)
@@ -132,14 +130,16 @@ class Engine:
         result: R = self.run(graph, [*ends, graph.total(parts)], done=_first(len(ends), done))[0][-1]
         return result
 
-    def total_then(self, function: Callable[[Any], T], items: Sequence[Any], then: Callable[[T], R]) -> R:
+    def total_then[T, R](
+        self, function: Callable[[Any], T], items: Sequence[Any], then: Callable[[T], R]
+    ) -> R:
         """then(total), for a total that holds rows and so should stay with the workers."""
         graph = Graph()
         total = graph.total(graph.each("part", function, items))
         result: R = self.run(graph, [graph.call("then", then, total)])[0][0]
         return result
 
-    def hold(
+    def hold[R](
         self, function: Callable[[Any], tuple[list[Any], R]], items: Sequence[Any], done: Done
     ) -> tuple[list[tuple[Any, int]], R]:
         """Keep the list that function(item) returns beside a summary. Returns (handle, length) pairs, and the total."""

@@ -6,7 +6,7 @@ are partly dense and partly sparse.
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import dask.array as da
 import numpy as np
@@ -23,7 +23,6 @@ from nncore.network.block import Block
 from nncore.network.propagation import logits
 from nncore.network.theta import Array, Network, Output
 
-R = TypeVar("R")
 Thetas = Network | Sequence[Array]
 
 
@@ -118,7 +117,7 @@ def _totals(graph: Graph, network: Network, x: Any, y: Any, weights: Any, *, gra
     return graph.total(_each_block(graph, "totals", totals, labelled_chunks(graph, x, y, weights), network))
 
 
-def _on_block(
+def _on_block[R](
     function: Callable[[Block], R],
     dtype: Any,
     units: int,

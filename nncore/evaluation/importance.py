@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -16,7 +16,6 @@ from nncore.model import Model
 from nncore.run import task
 from nncore.sources import Batch
 
-R = TypeVar("R")
 #: The sample is scored once for each column, so it has about so many cells, within these numbers of rows.
 CELLS, LEAST_ROWS, MOST_ROWS = 4e6, 2000, 20_000
 
@@ -28,7 +27,7 @@ def importance(this: Evaluation, pieces: list[Bundle], result: dict[str, Any]) -
     return result | {"importance": sampled(this, pieces, most / result["rows"], partial(_rises, this.model))}
 
 
-def sampled(this: Evaluation, pieces: list[Bundle], share: float, function: Callable[[Batch], R]) -> R:
+def sampled[R](this: Evaluation, pieces: list[Bundle], share: float, function: Callable[[Batch], R]) -> R:
     """function(a random share of the rows). On a cluster, the rows stay with the workers."""
     return this.engine.total_then(partial(_sample, this.reader, share), pieces, partial(_joined, function))
 
@@ -38,7 +37,7 @@ def _sample(reader: Reader, share: float, pieces: Bundle) -> list[Batch]:
     return [batch.where(rng.random(batch.rows) < share) for batch, _ in reader.read(pieces)]
 
 
-def _joined(function: Callable[[Batch], R], batches: list[Batch]) -> R:
+def _joined[R](function: Callable[[Batch], R], batches: list[Batch]) -> R:
     return function(Batch.join([batch for batch in batches if batch.rows]))
 
 

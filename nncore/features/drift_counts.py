@@ -25,7 +25,7 @@ class Values(NamedTuple):
     logs: float = 0.0
     squares: float = 0.0
 
-    def merged(self, other: "Values") -> "Values":
+    def merged(self, other: Values) -> Values:
         if self.low is None or other.low is None:
             return other if self.low is None else self
         sums = self.nonzero + other.nonzero, self.logs + other.logs, self.squares + other.squares

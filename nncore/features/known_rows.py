@@ -41,7 +41,7 @@ class Sightings:
         """Whether many rows were found only by a part of their features. Such a row lands in another fold."""
         found = self.matches.any(axis=0)
         return bool(
-            (found & (self.matches[0] == 0)).sum() > MOVED_SHARE * max(found.sum(), len(self.intact) / 2)
+            (found & (self.matches[0] == 0)).sum() > MOVED_SHARE * max(int(found.sum()), len(self.intact) / 2)
         )
 
     @property

@@ -100,14 +100,14 @@ class TrainedRows(NamedTuple):
     ids: Hashes = Hashes()
 
     @classmethod
-    def of(cls, hashed: Hashed) -> "TrainedRows":
+    def of(cls, hashed: Hashed) -> TrainedRows:
         return cls(Hashes.of(hashed.rows), Hashes.of(hashed.ids))
 
     def describe(self) -> dict[str, Any]:
         return {name: vars(hashes) for name, hashes in self._asdict().items()}
 
     @classmethod
-    def restore(cls, stored: dict[str, Any]) -> "TrainedRows":
+    def restore(cls, stored: dict[str, Any]) -> TrainedRows:
         return cls(**{name: Hashes(**hashes) for name, hashes in stored.items()})
 
 

@@ -25,7 +25,7 @@ from nncore.store.registry import Registry
 Answer = Callable[["Predictor", Columns], Array]
 
 
-def load(model: str | os.PathLike[str]) -> "Predictor":
+def load(model: str | os.PathLike[str]) -> Predictor:
     """The version that `model` names: models/churn@7, @latest, or by default @champion."""
     registry, ref = Registry.parse(os.fspath(model))
     version = registry.resolve(ref)

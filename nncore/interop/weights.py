@@ -77,7 +77,7 @@ def read_weights(path: Path) -> tuple[list[Array], Model | None]:
         model = Model.restore(thetas, json.loads(stored["description"].item()))
         if (model.encoder.width, model.target.units) == (model.network.sizes[0], model.network.sizes[-1]):
             return thetas, model
-    except (ValueError, TypeError, KeyError):
+    except ValueError, TypeError, KeyError:
         pass
     raise UserError(f"{path}: its `description` does not fit its Θ. Export it again, or save Θ alone.")
 

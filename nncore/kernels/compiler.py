@@ -4,14 +4,12 @@ import zlib
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numba
 from numba.core import event
 
 from nncore.kernels import on_compile
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 
 class _Compiling(event.Listener):  # type: ignore[misc]
@@ -32,7 +30,7 @@ def _stamp() -> str:
     return f"_{zlib.crc32(Path(__file__).with_name('simd.py').read_bytes()):08x}"
 
 
-def _compile(function: F, **options: Any) -> F:
+def _compile[F: Callable[..., Any]](function: F, **options: Any) -> F:
     """Numba caches beside the source, or in the user's cache folder when the installation is read-only."""
     options |= {"nogil": True, "error_model": "numpy"}
     function.__qualname__ += _stamp()
@@ -42,16 +40,16 @@ def _compile(function: F, **options: Any) -> F:
         return cast(F, numba.njit(**options)(function))
 
 
-def compiled(function: F) -> F:
+def compiled[F: Callable[..., Any]](function: F) -> F:
     """Compile with IEEE arithmetic, in the order written."""
     return _compile(function)
 
 
-def vectorised(function: F) -> F:
+def vectorised[F: Callable[..., Any]](function: F) -> F:
     """Compile, letting sums be reordered into SIMD lanes. NaN and infinity keep their meaning."""
     return _compile(function, fastmath={"contract", "reassoc", "nsz"})
 
 
-def always_inline(function: F) -> F:
+def always_inline[F: Callable[..., Any]](function: F) -> F:
     """Copy into each caller before types are known, so that a constant argument can set a number of lanes."""
     return _compile(function, inline="always")

@@ -26,7 +26,7 @@ class Block:
     #: less memory than the one-hot inputs that they stand for, so they may be expanded only a tile at a time.
     codes: Array | None = None
     #: Adds the sparse inputs that are still missing: one-hot categories and the piecewise-linear encoding of numbers.
-    expansion: Callable[["Block"], "Block"] | None = None
+    expansion: Callable[[Block], Block] | None = None
     #: Each row's place in the split, only while the rows are being sorted by it.
     places: Array | None = None
 
@@ -58,7 +58,7 @@ class Block:
             dense, None if self.sparse is None else self.sparse[rows], labels, weights, codes, self.expansion
         )
 
-    def expanded(self) -> "Block":
+    def expanded(self) -> Block:
         """The rows with all their inputs, as the network takes them."""
         return self.expansion(self) if self.expansion else self
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import reduce
 from operator import add
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +11,6 @@ from nncore.network.block import Block
 from nncore.network.layer import add_outer, affine
 from nncore.network.theta import Array, Network
 
-R = TypeVar("R")
 #: A tile holds about so many activations of the widest layer, so that they stay in the processor's cache.
 TILE_VALUES = 2**17
 #: With fewer rows than the least, threads would queue for the GIL. The two maxima bound a tile's memory.
@@ -84,7 +83,7 @@ def logits(
     return np.concatenate(tiles) if tiles else np.empty((0, width), network.flat.dtype)
 
 
-def summed(network: Network, x: Block, function: Callable[[Block, Array], R]) -> R:
+def summed[R](network: Network, x: Block, function: Callable[[Block, Array], R]) -> R:
     """The sum of function(rows, their z⁽ᴸ⁾) over parts of x."""
     parts = list(x.tiles(output_rows(network))) or [x]
     return reduce(add, (function(part, logits(network, part)) for part in parts))

@@ -28,7 +28,7 @@ class Network:
     activation: Activation = "sigmoid"
     output: Output = "sigmoid"
     #: Smaller networks whose z⁽ᴸ⁾ add up to this one's, where those are quicker to compute.
-    summands: tuple["Network", ...] = ()
+    summands: tuple[Network, ...] = ()
 
     @cached_property
     def transposed(self) -> list[Array]:

@@ -2,17 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 import numpy as np
 
 from nncore.network.block import Block
 from nncore.network.theta import Array, Network, aligned
 
-R = TypeVar("R")
-S = TypeVar("S")
-
-Update = Callable[[S, Block, np.random.Generator, tuple[float, float]], None]
+type Update[S] = Callable[[S, Block, np.random.Generator, tuple[float, float]], None]
 """Takes the minibatch steps of one chunk, in place. It is told where in the round the chunk starts, and its share."""
 
 
@@ -35,13 +32,13 @@ class Rows(Protocol):
 
     def cost_and_gradient(self, network: Network, lam: float) -> tuple[float, Array]: ...
 
-    def total(self, function: Callable[[Block], R]) -> R:
+    def total[R](self, function: Callable[[Block], R]) -> R:
         """The sum of function(chunk) over all the chunks."""
 
-    def first(self, function: Callable[[Block], R]) -> R:
+    def first[R](self, function: Callable[[Block], R]) -> R:
         """function(chunk) for one chunk, which is a fair sample of the rows."""
 
-    def sweep(self, update: Update[S], state: S, round_number: int, seed: int) -> S:
+    def sweep[S](self, update: Update[S], state: S, round_number: int, seed: int) -> S:
         """A copy of the state, updated by each chunk of one round in turn."""
 
 
@@ -58,7 +55,7 @@ class Objective:
         return self.rows.cost_and_gradient(self.network.at(aligned(flat, self.network.flat.dtype)), self.lam)
 
 
-class Optimizer(Protocol[S]):
+class Optimizer[S](Protocol):
     """Its state is a NamedTuple of arrays, numbers and lists of them, so that a checkpoint can save it.
 
     Every state has `theta`, the flat Θ to validate and to keep; `cost`, which is J(Θ) or for a minibatch method
@@ -90,7 +87,7 @@ def leaves(state: Any) -> list[Array]:
     return found
 
 
-def refilled(state: S, saved: list[Array]) -> S:
+def refilled[S](state: S, saved: list[Array]) -> S:
     """A state like this one, with the saved leaves in place of its own."""
     rest = iter(saved)
     result: S = map_leaves(

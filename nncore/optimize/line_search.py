@@ -46,6 +46,6 @@ def _between(a: Trial, b: Trial) -> float:
         d1 = a.slope + b.slope - 3 * (b.value - a.value) / width
         d2 = math.copysign(math.sqrt(d1 * d1 - a.slope * b.slope), width)
         share = 1 - (b.slope + d2 - d1) / (b.slope - a.slope + 2 * d2)
-    except (ValueError, ZeroDivisionError):
+    except ValueError, ZeroDivisionError:
         share = 0.5
     return a.length + width * (min(max(share, 0.1), 0.9) if math.isfinite(share) else 0.1)

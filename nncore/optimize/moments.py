@@ -23,7 +23,7 @@ class Moments(NamedTuple):
     def variances(self) -> Array:
         return self.covariance if self.covariance.ndim == 1 else np.diag(self.covariance)
 
-    def scaled(self, factors: Array) -> "Moments":
+    def scaled(self, factors: Array) -> Moments:
         """With the covariance that the inputs would have, each multiplied by its factor."""
         return self._replace(
             covariance=self.covariance

@@ -55,7 +55,7 @@ def mostly_served(folder: Folder, before: State, leaving: list[Input], staged: S
 @contextmanager
 def _matched(
     folder: Folder, before: State, leaving: list[Input], staged: Staged, versions: Collection[int]
-) -> Iterator["_Move | None"]:
+) -> Iterator[_Move | None]:
     old = [one for one in leaving if _has_digests(folder, one)]
     old.sort(key=lambda one: (one.parts, one.start))  # A part that several share is then read once.
     new = [one for one in staged.inputs.values() if one.digests]

@@ -50,7 +50,7 @@ class Holds:
     terms: str = ""
 
     @staticmethod
-    def read(folder: Folder, terms: str) -> "Holds":
+    def read(folder: Folder, terms: str) -> Holds:
         with suppress(ValidationError):
             holds = _HOLDS.validate_python(read_note(folder, HELD))
             return holds if holds.terms == terms else replace(holds, recent=[], terms=terms)
@@ -69,7 +69,7 @@ class Holds:
             and (held.size, held.stamp, held.terms) == (file.size, file.stamp, self.terms)
         }
 
-    def only(self, held: dict[str, Held], settled: Collection[str]) -> "Holds":
+    def only(self, held: dict[str, Held], settled: Collection[str]) -> Holds:
         """The note after a run that holds these inputs, and has published the `settled` ones or found them scored.
 
         Any other input stays held while it is there: a run on other files does not release it. A table's file

@@ -25,7 +25,7 @@ ENOUGH_ROWS = 500
 class Judge:
     """Finds the inputs with a broken feed, or with strong drift too if it is `strict`."""
 
-    def __init__(self, model: "Model", exempt: Collection[str], strict: bool, holds: Holds) -> None:
+    def __init__(self, model: Model, exempt: Collection[str], strict: bool, holds: Holds) -> None:
         self.model, self.exempt, self.strict = model, drift.exempted_columns(model, exempt), strict
         self.holds, self.faults = holds, dict(holds.faults)
         #: The finding against each input, and the name of its fault, by URL.

@@ -92,7 +92,7 @@ def total_counts(receipts: Iterable[Receipt]) -> DriftCounts:
 
 @dataclass(frozen=True)
 class Scorer:
-    model: "Model"
+    model: Model
     version: int
     settings: Score
     settings_digest: str
@@ -148,7 +148,7 @@ class Scorer:
         copied = {ColumnSpec(name, "raw"): pa.nulls(0, pa.string()) for name in self._copied}
         return self._output("", np.empty(0, np.int64), copied, self._scores(specs))
 
-    def _scores(self, columns: Columns) -> "Scored":
+    def _scores(self, columns: Columns) -> Scored:
         return self.model.score(columns, raw=self.settings.raw, reasons=self.settings.reasons)
 
     def _earlier(self, work: Assignment) -> Receipt | None:
@@ -237,7 +237,7 @@ class Scorer:
                 receipt.examples.append(line)
             yield line
 
-    def _output(self, source: str, numbers: Any, columns: Columns, scored: "Scored") -> pa.RecordBatch:
+    def _output(self, source: str, numbers: Any, columns: Columns, scored: Scored) -> pa.RecordBatch:
         place = [
             (parts.SOURCE_FILE, parts.repeated(source, len(numbers))),
             ("source_row", from_numpy(numbers)),

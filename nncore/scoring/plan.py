@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from nncore.arrays.engine import Engine
 from nncore.errors import UserError, may_pass, printable, without_credentials
@@ -17,7 +17,6 @@ from nncore.store.folder import Folder, Unusable
 from nncore.store.served import csv_file, folder_of
 from nncore.store.state import STATE, Input
 
-T = TypeVar("T")
 #: A part's name, to test whether an input's glob would match the scores.
 PART = "part-00000000.parquet"
 
@@ -86,7 +85,7 @@ def is_steady(file: File) -> bool:
     return refresh(file) == file
 
 
-def attempt(file: File, work: Callable[[], T]) -> T | Failure | None:
+def attempt[T](file: File, work: Callable[[], T]) -> T | Failure | None:
     """The result of some work on a file; None if the file is still being written; or why the file is bad.
 
     A fault of the output, the network or the machine is no fault of the file, and stops the run.
@@ -95,7 +94,7 @@ def attempt(file: File, work: Callable[[], T]) -> T | Failure | None:
         return work()
     except Incomplete:
         return None
-    except (Unusable, MemoryError):
+    except Unusable, MemoryError:
         raise
     except Exception as error:
         if not is_steady(file):

@@ -53,10 +53,10 @@ class Pool:
     inputs: int = 0
 
     @staticmethod
-    def of(members: list[Sample]) -> "Pool":
+    def of(members: list[Sample]) -> Pool:
         return Pool(members, total_counts(each for one in members for each in one.receipts), len(members))
 
-    def __add__(self, other: "Pool") -> "Pool":
+    def __add__(self, other: Pool) -> Pool:
         return Pool(self.members + other.members, self.counts + other.counts, self.inputs + other.inputs)
 
 

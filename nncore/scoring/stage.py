@@ -38,11 +38,11 @@ class Staged:
         """The packed schema of each staged part."""
         return {name: receipt.schema for receipt in self.receipts for name in receipt.parts} | self.rebuilt
 
-    def without(self, urls: Collection[str]) -> "Staged":
+    def without(self, urls: Collection[str]) -> Staged:
         inputs = {url: one for url, one in self.inputs.items() if url not in urls}
         return replace(self, inputs=inputs, by_input={url: self.by_input[url] for url in inputs})
 
-    def failing(self, failures: dict[str, str]) -> "Staged":
+    def failing(self, failures: dict[str, str]) -> Staged:
         """The same, with these inputs counted among the bad files."""
         return replace(self.without(failures), failures=self.failures | failures)
 

@@ -52,7 +52,7 @@ def convert(array: pa.Array, spec: ColumnSpec) -> Converted:
         array = plain(array.dictionary_decode())
     try:
         return _FORMS[spec.kind](array, spec)
-    except (pa.ArrowNotImplementedError, pa.ArrowTypeError, pa.ArrowInvalid):
+    except pa.ArrowNotImplementedError, pa.ArrowTypeError, pa.ArrowInvalid:
         raise _misfit(array, spec) from None
 
 

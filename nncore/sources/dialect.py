@@ -88,7 +88,7 @@ def _syntax(sample: bytes, given: bytes, quote: str) -> Syntax:
     def agreement(syntax: Syntax) -> float:
         text = re.sub(rb" +(?=[\r\n])", b"", sample) if syntax.separator == b" " else sample
         counts = np.bincount([row.fields for row in syntax.rows(syntax.standard(text))], minlength=3)
-        return float(counts[2:].max() / max(1, counts.sum()))
+        return float(counts[2:].max() / max(1, int(counts.sum())))
 
     if given:
         return candidate(given)

@@ -49,7 +49,7 @@ class Snapshot(ABC):
     version: str
 
     @abstractmethod
-    def piece(self, file: "File", reading: Reading) -> "Piece":
+    def piece(self, file: File, reading: Reading) -> Piece:
         """One of its files, whole."""
 
 
@@ -70,7 +70,7 @@ class File:
     secret: str = field(default="", repr=False, compare=False)
     snapshot: Snapshot | None = field(default=None, repr=False, compare=False)
     #: Only the rows that meet all these are read.
-    conditions: tuple["Condition", ...] = field(default=(), repr=False, compare=False)
+    conditions: tuple[Condition, ...] = field(default=(), repr=False, compare=False)
 
     @property
     def remote(self) -> bool:

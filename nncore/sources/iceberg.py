@@ -81,7 +81,7 @@ def _current(url: str, names: list[str]) -> str:
     return newest[0]
 
 
-def _file(table: "Table", task: "FileScanTask", member: Member) -> File:
+def _file(table: Table, task: FileScanTask, member: Member) -> File:
     from pyiceberg.transforms import IdentityTransform
 
     data, deletes = task.file, sorted(task.delete_files, key=lambda each: each.file_path)

@@ -144,7 +144,7 @@ def _before(moment: datetime, size: int, unit: str) -> datetime:
         if unit in _HOURS:
             return moment - timedelta(hours=size * _HOURS[unit])
         start: datetime = moment - relativedelta(months=size * (12 if unit == "y" else 1))
-    except (OverflowError, ValueError):
+    except OverflowError, ValueError:
         return datetime.min
     # Monthly rows are often dated at the month's end, and six months before 30 June is then 31 December.
     if (moment + timedelta(days=1)).day == 1:

@@ -186,7 +186,7 @@ def _bounds(
             (each.min, each.max) if each is not None and each.has_min_max else (None, None) for each in found
         ]
         low, high = (pa.array(side, type, from_pandas=True) for side in zip(*known, strict=True))
-    except (ValueError, OverflowError, TypeError):  # A text may have been cut within a character.
+    except ValueError, OverflowError, TypeError:  # A text may have been cut within a character.
         return None
     return low, high
 

@@ -58,10 +58,10 @@ class Piece(ABC):
         """Decode these columns, keyed by name, in whatever type is quickest to convert to their forms."""
 
     @abstractmethod
-    def split(self) -> Sequence["Piece"]:
+    def split(self) -> Sequence[Piece]:
         """Cut a piece that is a whole file into pieces for parallel work."""
 
-    def expecting(self, specs: Sequence[ColumnSpec]) -> "Piece":
+    def expecting(self, specs: Sequence[ColumnSpec]) -> Piece:
         """The piece, with what the file leaves open settled by the names that are asked for."""
         return self
 
@@ -73,7 +73,7 @@ class Piece(ABC):
         """The columns that have one value in the whole file, each as an array of that value."""
         return {}
 
-    def skipping(self) -> tuple["Piece | None", Counter[str]]:
+    def skipping(self) -> tuple[Piece | None, Counter[str]]:
         """The piece without what the conditions rule out unread, if anything remains; and the rows that so go.
 
         Rows of text cannot be counted unread, so such a piece counts under "files".

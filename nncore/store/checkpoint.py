@@ -39,7 +39,7 @@ class Checkpoint:
             with self.folder.open(self.name) as file, np.load(file, allow_pickle=False) as members:
                 arrays = dict(members)
             return arrays, json.loads(arrays.pop(STATE).tobytes())
-        except (FileNotFoundError, BadZipFile, EOFError, KeyError, ValueError):
+        except FileNotFoundError, BadZipFile, EOFError, KeyError, ValueError:
             return None
 
     def clear(self) -> None:

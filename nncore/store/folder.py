@@ -93,7 +93,7 @@ class Folder:
     url: str
 
     @staticmethod
-    def at(url: str) -> "Folder":
+    def at(url: str) -> Folder:
         if "://" in (url := url.removeprefix("file://")):
             from nncore.store.remote import RemoteFolder
 

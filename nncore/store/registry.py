@@ -47,7 +47,7 @@ class Registry:
         self.url = self.folder.shown()
 
     @classmethod
-    def parse(cls, model: str) -> tuple["Registry", str]:
+    def parse(cls, model: str) -> tuple[Registry, str]:
         """Split `models/churn@7` into a registry and a reference, which is `champion` if none is given."""
         named = re.fullmatch(r"(.+)@([\w-]+)", str(model))
         registry, ref = (cls(named[1]), named[2]) if named else (cls(model), "champion")
@@ -61,7 +61,7 @@ class Registry:
                 "A registry has no other alias. For a separate model, name another folder."
             )
 
-    def commit(self, model: "Model", record: Json) -> int:
+    def commit(self, model: Model, record: Json) -> int:
         """Save a model as the next version. A registry's first version is champion from that moment."""
         from nncore.store import theta_file
 
@@ -93,7 +93,7 @@ class Registry:
             raise UserError(f"{self.url} has no version {version}. It holds {listing(reversed(versions))}.")
         return version
 
-    def load(self, version: int) -> "Model":
+    def load(self, version: int) -> Model:
         from nncore.model import Model
         from nncore.store import theta_file
 
@@ -218,7 +218,7 @@ class Registry:
         names = [f"evaluations/{name}" for name in self.folder.names("evaluations") if name.endswith(".json")]
         return sorted(self.folder.read_json(names, time=str, version=int), key=lambda entry: entry["time"])
 
-    def checkpoint(self, key: str) -> "Checkpoint":
+    def checkpoint(self, key: str) -> Checkpoint:
         from nncore.store.checkpoint import Checkpoint
 
         return Checkpoint(self.folder, f"checkpoints/{digest(key)}.npz")

@@ -96,7 +96,7 @@ class State:
         own = [name for one in self.inputs for name in one.files]
         return list(dict.fromkeys(self.blank + own))
 
-    def with_files(self, concerned: Collection[str], change: Callable[[list[str]], list[str]]) -> "State":
+    def with_files(self, concerned: Collection[str], change: Callable[[list[str]], list[str]]) -> State:
         """The state with a change to each list of files that has one of the files concerned."""
         names = set(concerned)
         inputs = [

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial, reduce
 from itertools import product
 from operator import add
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -22,7 +22,6 @@ from nncore.network.theta import Array, Network
 from nncore.spec import Threshold
 from nncore.training.examples import Examples
 
-R = TypeVar("R")
 #: Calibration must gain so much log likelihood, in all, for the gain to be more than chance.
 EVIDENT = 2.0
 #: The slopes among which calibration chooses, from 0.35 to 2.8; and the factors on the shift that undoes class weights.
@@ -55,10 +54,10 @@ class OutOfFold:
     def rows(self) -> int:
         return sum(rows.rows for _, rows in self.singles)
 
-    def total(self, function: Callable[[Network, Block], R]) -> R:
+    def total[R](self, function: Callable[[Network, Block], R]) -> R:
         return self._summed(lambda network, rows: rows.total(partial(function, network)))
 
-    def _summed(self, function: Callable[[Network, Examples], R]) -> R:
+    def _summed[R](self, function: Callable[[Network, Examples], R]) -> R:
         singles = [single for single in self.singles if single[1].rows]
         engine = singles[0][1].engine
         return reduce(add, engine.side_by_side(lambda k: function(*singles[k]), len(singles)))

@@ -62,7 +62,7 @@ class Residuals:
     weights: Array
     time: Array
 
-    def __getitem__(self, rows: Array) -> "Residuals":
+    def __getitem__(self, rows: Array) -> Residuals:
         return Residuals(*(part[rows] for part in vars(self).values()))
 
     @property

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
 
@@ -18,8 +18,6 @@ from nncore.network.block import Block
 from nncore.network.theta import Array, Network, aligned
 from nncore.optimize.interface import Update, leaves, map_leaves
 
-R = TypeVar("R")
-S = TypeVar("S")
 #: A round has at least so many rows, so that what is done between rounds costs little beside its steps.
 ROUND_ROWS = 14_000
 #: Beyond so many replicas, averaging loses more than the cores gain. A larger state costs too much to copy.
@@ -92,15 +90,15 @@ class Examples:
         value, *slopes = computed(self.engine, cost, *layers, parallel=len(self.chunks) > 1)
         return float(value), np.concatenate([slope.T.ravel() for slope in slopes])
 
-    def total(self, function: Callable[[Block], R]) -> R:
+    def total[R](self, function: Callable[[Block], R]) -> R:
         """The sum of function(chunk) over all chunks, in a fixed order."""
         return self._total(function, self.chunks)
 
-    def first(self, function: Callable[[Block], R]) -> R:
+    def first[R](self, function: Callable[[Block], R]) -> R:
         """function(chunk) for one chunk, which is a fair sample because the rows are shuffled."""
         return self._total(function, self.chunks[:1])
 
-    def _total(self, function: Callable[[Block], R], chunks: list[tuple[Any, ...]]) -> R:
+    def _total[R](self, function: Callable[[Block], R], chunks: list[tuple[Any, ...]]) -> R:
         graph = Graph()
         shared = graph.shared(partial(_on_block, function))
         total = graph.total([graph.call("part", shared, *chunk) for chunk in chunks])
@@ -133,7 +131,7 @@ class Examples:
         most = len(self.chunks) // self.replicas
         return max(1, min(self.rows // ROUND_ROWS, 8, most), most // 8)
 
-    def sweep(self, update: Update[S], state: S, round_number: int, seed: int) -> S:
+    def sweep[S](self, update: Update[S], state: S, round_number: int, seed: int) -> S:
         """Carry the state through one round of an epoch, whose chunks come in a random order.
 
         The state travels to the chunks. Each replica carries a copy, and the result is their mean.
@@ -155,7 +153,7 @@ class Examples:
         return result
 
 
-def _on_block(function: Callable[[Block], R], x: Block, labels: Array, weights: Array | None) -> R:
+def _on_block[R](function: Callable[[Block], R], x: Block, labels: Array, weights: Array | None) -> R:
     return function(x.expanded().labelled(labels, weights))
 
 
@@ -164,7 +162,7 @@ def _kept(function: Callable[[Block], Block], spill: SpillStore, x: Block) -> An
     return spill.put(result, result.nbytes)
 
 
-def _advance(
+def _advance[S](
     update: Update[S], state: S, seed: list[int], place: tuple[float, float], copy: bool, *chunk: Any
 ) -> S:
     own: S = (

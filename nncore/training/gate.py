@@ -43,7 +43,7 @@ class Champion:
     model: Model
     record: dict[str, Any]
     #: Loads the champion that this one replaced, if the gate made that change and the version is still there.
-    predecessor: Callable[[], "Champion | None"] = lambda: None
+    predecessor: Callable[[], Champion | None] = lambda: None
 
     @property
     def default_positive(self) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from nncore.arrays import memory
 from nncore.arrays.engine import Engine
@@ -24,7 +24,6 @@ from nncore.training.patterns import Patterns, find_patterns
 from nncore.training.roles import Roles, assign
 from nncore.training.sample import SCALAR, Sample, sample_of, sample_share
 
-R = TypeVar("R")
 #: A sample is drawn from at most so many pieces and has about so many bytes, and patterns are sought in so many columns.
 SAMPLED_PIECES, SAMPLE_BYTES, SOUGHT_COLUMNS = 24, 2**24, 300
 
@@ -63,7 +62,7 @@ class Ingested:
     def encoded_bytes(self, encoder: Encoder) -> int:
         return self.seen.profile.rows * (encoder.row_bytes + 16) + self.seen.list_bytes
 
-    def sampled(self, function: Callable[[Batch], R], engine: Engine) -> R:
+    def sampled[R](self, function: Callable[[Batch], R], engine: Engine) -> R:
         """function(a sample of the rows, in their order). On a cluster, the rows stay with the workers."""
         pieces = [handle for handle, _ in self.held[:: -(-len(self.held) // SAMPLED_PIECES)]]
         share = min(
@@ -85,7 +84,7 @@ def _sample(share: float, batches: list[Any]) -> list[Batch]:
     return [sample_of(fetched(batch), share) for batch in batches]
 
 
-def _joined(function: Callable[[Batch], R], batches: list[Batch]) -> R:
+def _joined[R](function: Callable[[Batch], R], batches: list[Batch]) -> R:
     return function(Batch.join(batches))
 
 

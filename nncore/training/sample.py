@@ -65,7 +65,7 @@ class Pairs(NamedTuple):
     weights: Array
 
     @classmethod
-    def of(cls, ranks: Array) -> "Pairs":
+    def of(cls, ranks: Array) -> Pairs:
         rng = np.random.default_rng(0)
         present = rng.permutation(np.flatnonzero(ranks >= 0))
         order = present[np.argsort(ranks[present], kind="stable")]
@@ -104,7 +104,7 @@ class Sample:
     ranks: dict[ColumnSpec, Array]
 
     @classmethod
-    def of(cls, batch: Batch, label: ColumnSpec, specs: Sequence[ColumnSpec]) -> "Sample":
+    def of(cls, batch: Batch, label: ColumnSpec, specs: Sequence[ColumnSpec]) -> Sample:
         scalar = [spec for spec in specs if spec.kind in SCALAR]
         hashes = row_hashes({s: batch.columns[s] for s in (*specs, label) if s.kind != "id"}, batch.rows)
         firsts = np.unique(hashes, return_index=True)[1]

@@ -45,7 +45,7 @@ class Standing:
     @classmethod
     def of(
         cls, losses: Paired | None, target: Target, new_gain: float, old_gain: float, noun: str = "rows"
-    ) -> "Standing | None":
+    ) -> Standing | None:
         """A side for which single members stood is credited with what its averaging gains."""
         if not losses or losses.gap.rows < FEWEST_ROWS:
             return None

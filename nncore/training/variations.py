@@ -37,7 +37,7 @@ class Key(NamedTuple):
     is_time: bool
 
     @classmethod
-    def of(cls, ranks: Array, *, is_time: bool) -> "Key":
+    def of(cls, ranks: Array, *, is_time: bool) -> Key:
         shuffled = np.random.default_rng(0).permutation(len(ranks))
         order = shuffled[np.argsort(ranks[shuffled], kind="stable")]
         return cls(order, _starts(ranks[order]), ranks, is_time)

@@ -161,7 +161,7 @@ def test_a_plain_model_goes_round_under_any_names(suffix, tmp_path):
     import_weights(tmp_path / f"out{suffix}", registry, ["é", "d"], ["no", "yes"])
     again = nncore.load(f"{registry}@2")
     assert again.columns == ["é", "d"]
-    assert all(map(np.array_equal, again.thetas, thetas))
+    assert all(map(np.array_equal, again.thetas, thetas, strict=True))
 
 
 def answers(model, x):

@@ -5,7 +5,7 @@ import subprocess
 import sys
 import warnings
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from pydantic_core import to_json
 from rich.console import Console
@@ -15,8 +15,6 @@ from rich.text import Text
 from nncore.errors import printable
 from nncore.kernels import on_compile
 from nncore.run import Run
-
-T = TypeVar("T")
 
 #: A longer cell overflows its column, so that it does not widen every other row.
 MAX_COLUMN_WIDTH = 40
@@ -61,7 +59,7 @@ def say_table(header: Sequence[str], rows: Iterable[Sequence[object]], end: str 
     cells = [[escaped(cell).replace("\n", "\\n") for cell in row] for row in (header, *rows)]
     widths = [min(MAX_COLUMN_WIDTH, max(map(len, column))) for column in zip(*cells, strict=True)]
     if len(cells) > 1:
-        say("\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells) + end)
+        say("\n".join("  ".join(map(str.ljust, row, widths, strict=True)).rstrip() for row in cells) + end)
 
 
 class TerminalRun(Run):
@@ -97,7 +95,7 @@ class TerminalRun(Run):
         command = [sys.executable, "-P", "-m", "nncore.kernels.ahead"]
         self._compiler = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
 
-    def perform(self, name: str, step: Callable[..., T], arguments: Sequence[Any]) -> T:
+    def perform[T](self, name: str, step: Callable[..., T], arguments: Sequence[Any]) -> T:
         if name != self._step:  # A run of optimizer steps goes on where the last one ended.
             self._step = name
             self.progress(name, 0, 0)

@@ -66,7 +66,9 @@ def _draw(axes: Axes, curve: Mapping[str, Any]) -> None:
     if by == "category":
         order = sorted(range(len(points)), key=lambda k: -points[k]["mean"][0])
         places, note, gap = np.linspace(0, 1, len(points)), "", 1 / max(len(points) - 1, 1)
-        ticks = {x: _text(points[k]["value"], f"#{k + 1}", 18) for x, k in zip(places, order, strict=True)}
+        ticks = {
+            x: _text(points[k]["value"], f"#{k + 1}", 18) for x, k in zip(places.tolist(), order, strict=True)
+        }
         points = [points[k] for k in order]
     else:
         (places, ticks, note), gap = _axis(by, np.array([point["value"] for point in points])), 0.25

@@ -70,7 +70,7 @@ class Request(NamedTuple):
     file: PipelineFile | None
 
     @classmethod
-    def of(cls, flow: str, job: Any, file: Mapping[str, Any] | None) -> "Request":
+    def of(cls, flow: str, job: Any, file: Mapping[str, Any] | None) -> Request:
         return cls(flow, job, PipelineFile(**file) if file else None)
 
     def job(self) -> Pipeline:

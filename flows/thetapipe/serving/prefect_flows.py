@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from functools import partial
-from typing import Annotated, Any, ParamSpec
+from typing import Annotated, Any
 
 from prefect import Flow, State, get_run_logger
 from prefect.client.schemas.objects import FlowRun
@@ -24,7 +24,6 @@ from thetapipe.serving.parameters import Request, without_secrets
 from thetapipe.serving.tasks import PrefectRun
 from thetapipe.settings import job_name
 
-P = ParamSpec("P")
 File = Annotated[Any, SkipJsonSchema()]
 """The pipeline file behind a deployment, of which `job` then holds only what the form shows."""
 
@@ -43,7 +42,7 @@ def tell_of_crash(flow: Any, flow_run: FlowRun, state: State[Any] | None = None)
             outcome.show_status(job)
 
 
-class JobFlow(Flow[P, Result]):
+class JobFlow[**P](Flow[P, Result]):
     """A flow that keeps secrets from Prefect, and never falls back on Prefect's open server."""
 
     def __init__(self, fn: Callable[P, Any]) -> None:

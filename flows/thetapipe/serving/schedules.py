@@ -17,7 +17,7 @@ FLOWS = ("train", "evaluate", "score", "pipeline")
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}
 
 
-def timetable(schedule: Schedule, flow: str) -> list["prefect.schedules.Schedule"]:
+def timetable(schedule: Schedule, flow: str) -> list[prefect.schedules.Schedule]:
     """The schedule of one flow, if it has one."""
     if not (when := getattr(schedule, flow)):
         return []

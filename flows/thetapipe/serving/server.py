@@ -80,7 +80,7 @@ def start(port: int = 0, *, ui: bool = False) -> str:
     return f"http://127.0.0.1:{answer}/api"
 
 
-def _stop(process: "subprocess.Popen[str]") -> None:
+def _stop(process: subprocess.Popen[str]) -> None:
     with suppress(subprocess.TimeoutExpired):
         process.communicate(timeout=STOP_SECONDS)
     process.kill()

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
 from traceback import format_exception
-from typing import Any, TypeVar
+from typing import Any
 from uuid import UUID
 
 from httpx import HTTPError
@@ -20,8 +20,6 @@ from prefect.states import Failed
 from nncore.errors import Unfinished, UserError, may_pass, without_credentials
 from nncore.run import Run
 from thetapipe.reports.markdown import escape
-
-T = TypeVar("T")
 
 #: The seconds before each retry. Together they outlast the restart of a worker or a short outage of a store.
 RETRY_DELAYS = [5.0, 30.0, 120.0]
@@ -53,7 +51,7 @@ class PrefectRun(Run):
         #: What tells the tasks of a pipeline's flows apart, as each flow has an `ingest`.
         self._suffix = ""
 
-    def perform(self, name: str, step: Callable[..., T], arguments: Sequence[Any]) -> T:
+    def perform[T](self, name: str, step: Callable[..., T], arguments: Sequence[Any]) -> T:
         """Run a step as a task, with an edge from each task that made one of its arguments.
 
         Prefect is given those tasks' states and never the values, which it would walk item by item and keep.
@@ -83,7 +81,7 @@ class PrefectRun(Run):
         self._makers[id(results[0])], self._latest = state, [state]
         return results.pop()
 
-    def retried(self, name: str, work: Callable[[], T]) -> T:
+    def retried[T](self, name: str, work: Callable[[], T]) -> T:
         """After a transient fault the flow starts again, and resumes from what it has saved."""
         self._suffix = "" if name == runtime.flow_name else f" ({name})"
         for delay in [*RETRY_DELAYS, None]:
