@@ -16,8 +16,9 @@ demo: $(VENV)/.product
 	@$(BIN)/thetapipe models show --model demo/models/loans --html demo/report.html > /dev/null
 	@echo "The scores are in demo/. The report on the loans is $(CURDIR)/demo/report.html."
 
+# The tests of servers spend much of their time waiting, so there is one more worker than a small machine has cores.
 test: $(VENV)/.test
-	$(BIN)/python -m pytest -n 2 --dist loadfile
+	$(BIN)/python -m pytest -n 3 --dist loadfile --no-loadscope-reorder
 
 lint: $(VENV)/.test
 	$(BIN)/ruff check .

@@ -28,3 +28,18 @@ def public_data():
 
 
 pytest_plugins = ["store.sites", "postgres", "homes"]
+
+#: These files take longest. They start first, so that no worker is left with one of them at the end.
+SLOWEST = (
+    "test_server",
+    "test_browser",
+    "test_public_data",
+    "test_memory",
+    "test_flows",
+    "test_docs",
+    "test_estimator",
+)
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: SLOWEST.index(item.path.stem) if item.path.stem in SLOWEST else len(SLOWEST))

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nncore.kernels.knots import interpolate
+from nncore.kernels.knots import interpolate, place_codes
 from nncore.kernels.sparse import Sparse, side_by_side
 from nncore.network.block import Block
 from nncore.network.theta import Array
@@ -28,10 +28,10 @@ class Expansion(NamedTuple):
     def applied(self, block: Block) -> Block:
         index = np.empty((len(block), self.each), np.int32)
         value = np.empty(index.shape, block.dense.dtype)
-        interpolate(block.dense, self.columns, self.knots, self.slopes, index, value)
-        if block.codes is not None:  # Code −1 stands for no input, so its value is 0.
-            first = 2 * len(self.columns)
-            index[:, first:], value[:, first:] = self.bases + np.maximum(block.codes, 0), block.codes >= 0
+        if len(self.columns):
+            interpolate(block.dense, self.columns, self.knots, self.slopes, index, value)
+        if block.codes is not None:
+            place_codes(block.codes, self.bases, index, value)
         own = Sparse(np.arange(0, index.size + 1, self.each), index.reshape(-1), value.reshape(-1))
         sparse = own if block.sparse is None else side_by_side([own, block.sparse])
         return Block(block.dense, sparse, block.labels, block.weights)

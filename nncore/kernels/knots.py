@@ -1,4 +1,4 @@
-"""Piecewise-linear encoding. NumPy's binary search alone takes several times as long as this loop."""
+"""Piecewise-linear and one-hot encoding. NumPy takes several times as long as either loop."""
 
 import numpy as np
 
@@ -42,3 +42,18 @@ def _interpolate(x: Array, columns: Array, knots: Array, slopes: Array, index: A
                 share = min(max((strip[i] - knots[k]) * slopes[k], zero), one)
                 index[top + i, 2 * c], index[top + i, 2 * c + 1] = first + below[i], first + below[i] + 1
                 value[top + i, 2 * c], value[top + i, 2 * c + 1] = one - share, share
+
+
+def place_codes(codes: Array, bases: Array, index: Array, value: Array) -> None:
+    """Fill the last columns of the outputs: the input bases[c] + code has the value 1. Code −1 stands for no input."""
+    fitting = index.shape == value.shape and len(index) == len(codes) and index.shape[1] >= codes.shape[1]
+    require(fitting and codes.shape[1:] == bases.shape, codes, bases, index, value)
+    _place_codes(codes, bases, index, value)
+
+
+@compiled
+def _place_codes(codes: Array, bases: Array, index: Array, value: Array) -> None:
+    first = np.uint64(index.shape[1] - len(bases))
+    for i in range(len(codes)):
+        for c in range(np.uint64(len(bases))):
+            index[i, first + c], value[i, first + c] = bases[c] + max(codes[i, c], 0), codes[i, c] >= 0

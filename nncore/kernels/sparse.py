@@ -117,10 +117,11 @@ def _add_product(z: Array, bias: Array, start: Array, index: Array, value: Array
 def _gather(
     z: Array, bias: Array, start: Array, index: Array, value: Array, w: Array, first: int, lanes: int
 ) -> int:
+    """All the rows take their turn for one group of units, so that its weights stay in cache."""
     units = z.shape[1]
     end = units - (units - first) % lanes
-    for i in range(len(z) if end > first else 0):
-        for j in range(first, end, lanes):
+    for j in range(first, end, lanes):
+        for i in range(len(z)):
             total = load(z, i * units + j, lanes) + load(bias, j, lanes)
             for k in range(np.uint64(start[i]), np.uint64(start[i + 1])):
                 total = total + value[k] * load(w, index[k] * units + j, lanes)

@@ -11,8 +11,8 @@ from nncore.network.block import Block
 from nncore.network.layer import add_outer, affine
 from nncore.network.theta import Array, Network
 
-#: A tile holds about so many activations of the widest layer, so that they stay in the processor's cache.
-TILE_VALUES = 2**17
+#: A tile holds about so many activations of the widest layer: few enough for the cache, and enough to hide each call.
+TILE_VALUES = 2**19
 #: With fewer rows than the least, threads would queue for the GIL. The two maxima bound a tile's memory.
 LEAST_TILE_ROWS, MOST_TILE_ROWS, MOST_TILE_VALUES = 512, 8192, 2**21
 #: So many outputs are worked on at once, so that many classes take bounded memory.

@@ -199,6 +199,8 @@ def _safe_rows(reader: Callable[..., Any], metadata: Any, number: int, leaves: s
     stored = [
         column for column in stored if column.physical_type == "BYTE_ARRAY" or column.num_values % count
     ]
+    if count * sum(column.total_uncompressed_size for column in stored) <= BATCH_BYTES // 2:
+        return rows  # Even if every row repeated all of a column's text, the group would be small.
     # Long values may be bunched together, or be stored as prefixes of each other.
     safe = rows // 128 if sum(column.total_uncompressed_size for column in stored) > 2 * BATCH_BYTES else rows
     safe = rows // 1024 if any("DELTA_BYTE_ARRAY" in column.encodings for column in stored) else safe

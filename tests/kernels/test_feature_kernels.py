@@ -116,3 +116,11 @@ MISFITS = [
 def test_misfit_shapes_raise(call):
     with pytest.raises(ValueError, match="do not fit"):
         call()
+
+
+def test_codes_become_one_hot_inputs():
+    codes, bases = np.array([[0, 2], [-1, 1], [3, -1]], np.int32), np.array([4, 10], np.int32)
+    index, value = np.zeros((3, 3), np.int32), np.zeros((3, 3), np.float32)
+    knots.place_codes(codes, bases, index, value)
+    assert np.array_equal(index, np.c_[[0] * 3, bases + np.maximum(codes, 0)])
+    assert np.array_equal(value, np.c_[[0] * 3, codes >= 0])
