@@ -4,7 +4,7 @@ FROM python:3.14-slim
 ENV NUMBA_CACHE_DIR=/var/cache/thetapipe PYTHONUNBUFFERED=1
 
 COPY . /src
-RUN pip install --no-cache-dir --constraint /src/constraints.txt "/src[s3]"
+RUN pip install --no-cache-dir --constraint /src/constraints.txt "/src[s3,sql,delta,iceberg,excel]"
 RUN python /src/deployments/compile_kernels.py
 
 # On another kind of processor Numba compiles again, so the user must be able to write to the cache.

@@ -3,6 +3,7 @@
 Each name is imported when it is first used, so that a command loads only what it needs.
 """
 
+from contextlib import nullcontext
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -26,12 +27,10 @@ _HOMES = dict.fromkeys(__all__, "arrays.lazy") | {
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'nncore' has no attribute {name!r}")
-    if name not in __all__:
-        from nncore.interop import missing_extra
+    from nncore.extras import needing
 
-        if message := missing_extra("sklearn", "sklearn"):
-            raise ImportError(message)
-    return getattr(import_module(f"nncore.{_HOMES[name]}"), name)
+    with nullcontext() if name in __all__ else needing("sklearn", name, ImportError):
+        return getattr(import_module(f"nncore.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:

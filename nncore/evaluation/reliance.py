@@ -75,10 +75,7 @@ class Reliance:
 
 
 def _most(target: Target) -> float:
-    if not isinstance(target, Amount):
-        return WHOLE
-    # Without `scaling`, z⁽ᴸ⁾ is in the label's own unit, and the version does not know its spread.
-    return np.inf if (target.centre, target.scale) == (0, 1) else WHOLE_AMOUNT
+    return WHOLE_AMOUNT * target.deviation if isinstance(target, Amount) else WHOLE
 
 
 @lru_cache(maxsize=1)

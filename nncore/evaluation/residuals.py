@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from nncore.evaluation.ranking import rounded
+from nncore.features.amount import Amount
 from nncore.features.buffers import to_numpy
 from nncore.features.target import Target
 from nncore.network.block import Block
@@ -49,8 +50,10 @@ class Errors:
         return float(self.sums[1] / self.m)
 
     def guess_loss(self, target: Target) -> float:
-        """Of always predicting the training rows' mean, which is 0."""
-        return float(self.sums[4] / self.m / 2)
+        """Of always predicting the training rows' mean."""
+        assert isinstance(target, Amount)
+        mean, square = self.sums[3:] / self.m
+        return float(square - 2 * target.mean * mean + target.mean**2) / 2
 
     def figures(self, target: Target, gain: float = 0.0) -> dict[str, Any]:
         _, loss, absolute, mean, square = (self.sums / self.m).tolist()

@@ -65,7 +65,7 @@ class AmountJudge:
         labels = packed.cast(pa.binary(8)).view(pa.float64())
         actual, (predicted, low, high) = to_numpy(labels), (to_numpy(scores[name]) for name in COLUMNS)
         y, h, mean = (
-            self.target.codes(v, "") for v in (labels, scores[COLUMNS[0]], guess.values(np.zeros(1)))
+            self.target.codes(v, "") for v in (labels, scores[COLUMNS[0]], guess.values(guess.first_bias))
         )
         loss, covered = (h - y) ** 2 / 2, (low <= actual) & (actual <= high)
         return AmountFigures(

@@ -20,6 +20,9 @@ class Amount(Target):
 
     centre: float = 0.0
     scale: float = 1.0
+    #: Of y in the training rows. They differ from 0 and 1 only for a linear model without `scaling`.
+    mean: float = 0.0
+    deviation: float = 1.0
 
     task: ClassVar[str] = "regression"
     key: ClassVar[str] = "rmse"
@@ -38,11 +41,11 @@ class Amount(Target):
 
     @property
     def entropy(self) -> float:
-        return 0.5
+        return self.deviation**2 / 2
 
     @property
     def first_bias(self) -> Array:
-        return np.zeros(1)
+        return np.array([self.mean])
 
     def output(self, wanted: Output) -> Output:
         return "linear"

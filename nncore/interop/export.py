@@ -6,12 +6,12 @@ import numpy as np
 import pyarrow as pa
 
 from nncore.errors import UserError
+from nncore.extras import needing
 from nncore.features.amount import Amount
 from nncore.features.categories import Categories
 from nncore.features.dates import Dates
 from nncore.features.feature import Feature
 from nncore.features.numbers import Numbers
-from nncore.interop import missing_extra
 from nncore.interop.predictor import Predictor, load
 from nncore.interop.weights import weights_file
 from nncore.model import Model
@@ -48,11 +48,10 @@ def onnx_file(model: Model) -> bytes:
         raise UserError(
             f"ONNX cannot express {', '.join(refused)}. Train without that, or export to .npz or .mat."
         )
-    if message := missing_extra("onnx", "onnx", "onnxruntime"):
-        raise UserError(message)
-    from onnxruntime import InferenceSession
+    with needing("onnx", "An ONNX export"):
+        from onnxruntime import InferenceSession
 
-    from nncore.interop.onnx_graph import build
+        from nncore.interop.onnx_graph import build
 
     content: bytes = build(model).SerializeToString()
     rng = np.random.default_rng(0)

@@ -110,8 +110,7 @@ def fitted_amount(label: ColumnSpec, sketch: Sketch, spread: float, *, scaled: b
             f"The label {label.name!r} reaches {max(low, high, key=abs):g}. Give it in a larger unit."
         )
     amount = Amount(label.name, [], "double", spelling=label.spelling)
+    mean, spread = float(sketch.mean[0]), spread or (high - low) / 100
     return (
-        replace(amount, centre=float(sketch.mean[0]), scale=spread or (high - low) / 100)
-        if scaled
-        else amount
+        replace(amount, centre=mean, scale=spread) if scaled else replace(amount, mean=mean, deviation=spread)
     )

@@ -1,10 +1,11 @@
 """A registry as Θ format 2 wrote it, which every later release must open.
 
-Its version is an ensemble of two hidden layers, with entity effects, hashes of its rows and a typical row. Running
-this file writes it again, which must not be done once the format is released.
+Its version is an ensemble of two hidden layers, with entity effects, hashes of its rows and a typical row. A second
+registry predicts an amount. Running this file writes both again, which must not be done once the format is released.
 """
 
 import shutil
+import tempfile
 from pathlib import Path
 
 import fsspec
@@ -47,6 +48,25 @@ def test_it_knows_its_rows_and_can_be_gone_on_from(tmp_path):
     assert train_job(tmp_path, str(tmp_path / "relabelled.parquet"), members=2, **SETTINGS)["gate"]["damage"]
 
 
+def test_an_amount_and_its_interval_are_as_they_were():
+    rows, loaded = pq.read_table(FROZEN / "amounts.parquet"), nncore.load(FROZEN / "amount")
+    np.testing.assert_allclose(loaded.predict(rows), rows["prediction"], rtol=1e-5)
+    np.testing.assert_allclose(loaded.predict_interval(rows), rows["interval"].to_pylist(), rtol=1e-4)
+
+
+def freeze_amount():
+    x, noise = np.random.default_rng(0).normal(size=(2, 600)).round(3)
+    data, home = "memory://inbox/prices.csv", Path(tempfile.mkdtemp())
+    lines = "".join(f"{a},{y:.2f}\n" for a, y in zip(x, 50 * np.exp(0.5 * x + 0.2 * noise), strict=True))
+    fsspec.filesystem("memory").pipe_file(data, f"x,y\n{lines}".encode())
+    train_job(home, data, hidden="3", members=2)
+    shutil.rmtree(FROZEN / "amount", ignore_errors=True)
+    shutil.copytree(home / "model" / "versions", FROZEN / "amount" / "versions")
+    rows, loaded = pa.table({"x": np.linspace(-3, 3, 20)}), nncore.load(FROZEN / "amount")
+    answers = {"prediction": loaded.predict(rows), "interval": loaded.predict_interval(rows).tolist()}
+    pq.write_table(pa.table(rows.to_pydict() | answers), FROZEN / "amounts.parquet")
+
+
 def freeze():
     columns = regulars(0, rows=1000, shops=40)
     columns |= {"x": columns["x"].round(3), "y": np.array(["no", "yes"])[columns["y"]]}
@@ -64,3 +84,4 @@ def freeze():
 
 if __name__ == "__main__":
     freeze()
+    freeze_amount()

@@ -106,6 +106,12 @@ def test_without_a_hidden_layer_theta_is_that_of_ridge_regression(tmp_path):
     assert fitted(tmp_path, table, **settings)[0].network.thetas[0][0] == pytest.approx(ridge, abs=1e-3)
 
 
+def test_without_scaling_a_guess_is_still_the_mean(tmp_path):
+    table = prices()
+    result = fitted(tmp_path, table, id="id", hidden=0, scaling=False)[1]
+    assert result["metrics"]["guess_rmse"] == pytest.approx(table["y"].std(), rel=0.05)
+
+
 @pytest.mark.parametrize("optimizer", ["whitened", "lbfgs", "adam", "gd"])
 def test_every_optimizer_learns_an_amount(tmp_path, optimizer):
     model, test = fitted(tmp_path, prices(), id="id", hidden=[[8]], optimizer=optimizer)[0], prices(seed=1)
