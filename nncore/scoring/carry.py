@@ -43,13 +43,13 @@ def carry(
         return move.made(staged) if move else (staged, Carried())
 
 
-def mostly_served(folder: Folder, before: State, leaving: list[Input], staged: Staged) -> set[str]:
-    """The staged inputs of which most rows have been served as they are, by any version."""
+def unserved(folder: Folder, before: State, leaving: list[Input], staged: Staged) -> dict[str, Array]:
+    """Which rows of each staged input no version has served as they are, as packed bits, by URL."""
     with _matched(folder, before, leaving, staged, before.rows_by_version()) as move:
         if move is None:
-            return set()
+            return {}
         shares = np.split(move.taken, move.new_starts[1:-1])
-        return {one.url for one, taken in zip(move.new, shares, strict=True) if taken.mean() > 0.5}
+        return {one.url: np.packbits(~taken) for one, taken in zip(move.new, shares, strict=True)}
 
 
 @contextmanager

@@ -5,10 +5,13 @@ from collections.abc import Collection, Iterable
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from nncore.evaluation import drift
 from nncore.evaluation.feeds import CHANCE
 from nncore.evaluation.reliance import reliance_of
 from nncore.features.drift_counts import DriftCounts
+from nncore.kernels.shapes import Array
 from nncore.scoring import pools
 from nncore.scoring.hold import Fault, Finding, Holds
 from nncore.scoring.piece import pack_counts, unpack_counts
@@ -20,6 +23,9 @@ if TYPE_CHECKING:
 
 #: An input with so many rows shows a fault by itself. A smaller one is also judged together with others.
 ENOUGH_ROWS = 500
+#: A table's new rows are unusual by nature, as new customers have no history. They are a broken feed only if the whole
+#: table has so many times as many rows of their kind as the training rows would give it.
+EXCESS = 1.5
 
 
 class Judge:
@@ -70,10 +76,26 @@ class Judge:
             for finding in drift.findings(self.model, counts, self.exempt, last.input.url)
             if self._matters(finding)
             and not (finding["measure"] == "constant" and fixed.match(finding["column"]))
+            and (last.among is None or self._is_in_excess(finding, counts, last.among.counts))
         ]
+
+    def _is_in_excess(self, finding: Finding, changed: DriftCounts, whole: DriftCounts) -> bool:
+        reference, measure = self.model.reference, finding["measure"]
+        assert reference
+        old, new, table = (each.columns[finding["column"]] for each in (reference, changed, whole))
+        if measure in ("missing", "unseen"):
+            return bool(
+                getattr(table, measure) / whole.rows > EXCESS * getattr(old, measure) / reference.rows
+            )
+        gained = _gained(old.bins, new.bins)
+        return bool(
+            table.bins[gained].sum() / table.bins.sum() > EXCESS * old.bins[gained].sum() / old.bins.sum()
+        )
 
     def _hold(self, sample: Sample, finding: Finding, counts: DriftCounts) -> None:
         column, measure = finding["column"], finding["measure"]
+        if sample.among:
+            finding = finding | {"message": f"Among the new and changed rows, {finding['message']}"}
         name = f"{measure} {counts.columns[column].values.sole if measure == 'constant' else ''} of {column}"
         if name not in self.faults or self.faults[name].finding["broken"] < finding["broken"]:
             self.faults[name] = Fault(finding, pack_counts(counts), set())
@@ -125,5 +147,9 @@ class Judge:
                     return False
                 shift = faulty.values.log_mean - usual.log_mean
                 return abs(shift) >= math.log(2) and (own.values.log_mean - usual.log_mean) / shift > 0.5
-        gained = faulty.bins * old.bins.sum() > old.bins * faulty.bins.sum()
-        return bool(2 * own.bins[gained].sum() > own.bins.sum())
+        return bool(2 * own.bins[_gained(old.bins, faulty.bins)].sum() > own.bins.sum())
+
+
+def _gained(old: Array, new: Array) -> Array:
+    """The bins that have a larger share of the new histogram than of the old."""
+    return np.asarray(new * old.sum() > old * new.sum())

@@ -70,8 +70,10 @@ class Scored:
             which = f"{url} and {len(others):,} more are" if others else f"{url} is"
             lines.append(f"{which} held back: {reason}")
         if held:
+            remedy = f"Files held back: {len(held):,} of {files:,}. Mend or remove them."
+            remedy = "Mend the table's rows." if all(one.table for one in held.values()) else remedy
             lines.append(
-                f"Files held back: {len(held):,} of {files:,}. Mend or remove them. To publish their scores "
+                f"{remedy} To publish their scores "
                 "as they are, run once with `drift: warn`, or name the column in `drift_exempt`."
             )
         if self.deferred:

@@ -33,16 +33,6 @@ def _settings(job: Pipeline, files: list[File]) -> list[Any]:
     return [job.score.keep, job.score.raw, _reading(job), *(each for each in later.items() if each[1])]
 
 
-def approved_versions(registry: Registry) -> set[int]:
-    """The versions that have been champion, less those that were rolled back and not promoted again."""
-    approved = set()
-    for move in registry.log():
-        approved.add(move["version"])
-        if move["action"] == "rollback":
-            approved.discard(move["previous"])
-    return approved
-
-
 def refuse_unapproved(state: State, registry: Registry, version: int, out: Folder) -> None:
     """A version that was not promoted, or was rolled back, must not replace the scores that are being served."""
     champion = registry.champion()

@@ -90,6 +90,12 @@ def total_counts(receipts: Iterable[Receipt]) -> DriftCounts:
     return sum((unpack_counts(receipt.counts) for receipt in receipts), DriftCounts())
 
 
+def good_mask(batch: Batch) -> Any:
+    good = np.ones(batch.rows, bool)
+    good[[cell.row for cell in batch.bad]] = False
+    return good
+
+
 @dataclass(frozen=True)
 class Scorer:
     model: Model
@@ -214,8 +220,7 @@ class Scorer:
                         file.writelines(
                             json.dumps(line) + "\n" for line in self._rejects(work, batch, receipt)
                         )
-                    good = np.ones(batch.rows, bool)
-                    good[[cell.row for cell in batch.bad]] = False
+                    good = good_mask(batch)
                     receipt.rejected += batch.rows - int(good.sum())
                     numbers = numbers[good]
                     columns = {spec: array.filter(from_numpy(good)) for spec, array in columns.items()}

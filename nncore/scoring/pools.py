@@ -29,6 +29,8 @@ class Sample:
     receipts: list[Receipt]
     #: The columns that may have one value in it although it is sound.
     fixed: list[str] = field(default_factory=list)
+    #: The whole input, if this is only its new and changed rows.
+    among: Sample | None = None
 
     @property
     def counts(self) -> DriftCounts:

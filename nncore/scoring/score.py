@@ -19,7 +19,8 @@ from nncore.features.columns import ColumnSpec
 from nncore.features.drift_counts import DriftCounts
 from nncore.run import Noting, Run, task
 from nncore.scoring import outputs, owner, tables
-from nncore.scoring.carry import carry, mostly_served
+from nncore.scoring.carry import carry, unserved
+from nncore.scoring.changes import narrowed
 from nncore.scoring.hold import Finding, Held, Holds
 from nncore.scoring.judge import Judge
 from nncore.scoring.outcome import Scored
@@ -107,7 +108,7 @@ def opened(job: Pipeline, run: Run) -> Iterator[Scoring]:
         owner.refuse_other_registry(out.stored(), registry, job, folder)
         stored = with_versions(folder, out.stored())
         version = out.fix_version(digest(run.id, registry.url, ref), choose) if run.id else choose()
-        if version not in (approved := owner.approved_versions(registry)):
+        if version not in (approved := registry.approved()):
             if ref != "champion":
                 owner.refuse_unapproved(stored, registry, version, folder)
             else:  # It was rolled back since this run's first attempt.
@@ -178,17 +179,13 @@ def score(this: Scoring, work: Plan) -> Scored:
         staged = stage(replace(work, todo=todo), scorer, this.job.reading, this.out, this.engine, this.run)
         counts = total_counts(staged.receipts)
         overall = drift.findings(model, counts, settings.drift_exempt, todo[-1].url)
-        samples = [
-            Sample(one, staged.by_input[file.url], tables.fixed_columns(file))
-            for file in todo
-            if (one := staged.inputs.get(file.url))
-        ]
+        changed, samples = unserved(this.out.folder, this.before, carriers, staged), []
+        for file in (file for file in todo if file.url in staged.inputs):
+            sample = Sample(staged.inputs[file.url], staged.by_input[file.url], tables.fixed_columns(file))
+            if file.url in changed:
+                sample = narrowed(sample, file, changed[file.url], model, this.job.reading, this.engine)
+            samples.append(sample)
         holds = judge.judge(samples, overall)
-        if (
-            judge.against
-        ):  # A compaction may sort rows that are alike into one file, and that is no new fault.
-            for url in mostly_served(this.out.folder, this.before, carriers, staged):
-                judge.against.pop(url, None)
         if judge.against:  # Mixed with the others' rows, a broken feed would be told a second time, as drift.
             others = total_counts(staged.without(judge.against).receipts)
             overall = drift.findings(model, others, settings.drift_exempt, todo[-1].url)
@@ -276,6 +273,7 @@ def publish(this: Scoring, work: Plan, scored: Scored) -> dict[str, Any]:
         held=[Problem(url, one.reason) for url, one in held.items()],
         bad=[*starmap(Problem, staged.failures.items())],
         rows_by_version=rows,
+        **({"drift": [finding["message"] for finding in scored.drift[:EXAMPLES]]} if work.todo else {}),
     )
     if failure:
         raise Unfinished(failure, result)

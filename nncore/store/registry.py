@@ -181,6 +181,18 @@ class Registry:
             for each in self.summaries(versions)
         }
 
+    def approved(self) -> set[int]:
+        """The versions that have been champion, less those that were rolled back and not promoted again."""
+        approved = set()
+        for move in self.log():
+            approved.add(move["version"])
+            if move["action"] == "rollback":
+                approved.discard(move["previous"])
+        return approved
+
+    def rolled_back(self) -> set[int]:
+        return {move["version"] for move in self.log()} - self.approved()
+
     def rollback_target(self) -> int | None:
         """The version that a rollback would restore, if there is one."""
         return next(iter(_rollback_stack(self._log())[-2:-1]), None)

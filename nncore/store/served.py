@@ -51,6 +51,8 @@ class Condition:
     bad: list[Problem] = field(default_factory=list)
     #: Of the live scores.
     rows_by_version: dict[int, int] = field(default_factory=dict)
+    #: What the last run that had inputs said of their drift.
+    drift: list[str] = field(default_factory=list)
     #: The process of a run that has begun since, and has not ended.
     running: str = ""
 

@@ -244,6 +244,30 @@ def test_a_sorting_compaction_is_no_broken_feed_but_a_part_that_turns_constant_i
     assert by_id(site) == before
 
 
+@pytest.mark.parametrize(
+    "fault", [lambda spend: spend * np.nan, lambda spend: spend * 1000], ids=["empty", "unit"]
+)
+def test_a_few_broken_new_rows_hold_a_query_back_but_unusual_ones_do_not(tmp_path, trained, fault):
+    model, table, _ = trained
+    query, site, ids = Query(tmp_path), Site(tmp_path), np.arange(3000)
+    table = pa.concat_tables([table] * 5).set_column(0, "id", [ids])
+    job, spend = Pipeline(model=model, score=query.settings | {"out": site.out}), table["spend"].to_numpy()
+    of_one_plan = (table["plan"].to_numpy() == "free") & (ids < 400)
+
+    query.overwrite(table.filter(~of_one_plan))
+    flows.scoring(job, Run())
+    query.overwrite(table)
+    assert flows.scoring(job, Run())["rows"] == of_one_plan.sum()
+
+    before, new = by_id(site), table[:120].set_column(0, "id", [ids[:120] + 3000])
+    query.overwrite(pa.concat_tables([table, new.set_column(1, "spend", [fault(spend[:120])])]))
+    with pytest.raises(Unfinished, match="Among the new and changed rows, spend"):
+        flows.scoring(job, Run())
+    assert by_id(site) == before
+    query.overwrite(pa.concat_tables([table, new]))
+    assert flows.scoring(job, Run())["rows"] == 120
+
+
 def test_where_takes_scores_away_and_brings_rows_back(local, lake):
     lake.append(rows(range(10)))
     result = local.score(**lake.settings, where="id < 6")
