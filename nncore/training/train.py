@@ -120,10 +120,25 @@ def _champion(registry: Registry, version: int) -> Champion:
     return Champion(version, registry.load(version), record, predecessor)
 
 
+def _rolled_back_twin(this: Training) -> int | None:
+    """Training is repeatable, so to promote a version with the same signature would undo the rollback."""
+    registry, signature = this.registry, this.provenance["signature"]
+    versions = sorted(registry.rolled_back().intersection(registry.versions()), reverse=True)
+    return next(
+        (version for version in versions if registry.record(version).get("signature") == signature), None
+    )
+
+
 @task
 def gate(this: Training, fitted: Fitted) -> dict[str, Any]:
     """Whether the model may replace the champion, and why."""
     verdict = judge(this, fitted, this.champion, this.job.gate)
+    if verdict["passed"] and (twin := _rolled_back_twin(this)):
+        refusal = f"Version {twin} had the same data and settings, and was rolled back."
+        verdict |= {
+            "passed": False,
+            "reason": f"{refusal} Otherwise this one would pass. {verdict['reason']}",
+        }
     if not this.champion and not verdict["passed"]:
         verdict["reason"] = verdict["reason"].removesuffix(WAITS).strip()
         this.run.warn(

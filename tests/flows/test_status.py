@@ -248,3 +248,24 @@ def test_the_served_figures_are_those_of_the_evaluation(cli, job):
     assert done.status == 0 and re.search(
         f"On 600 rows with outcomes: .*log loss {judged['log_loss']:.4f}", done.out
     )
+
+
+def test_a_rollback_is_not_undone_by_the_same_training_and_its_scores_need_replacing(cli, job):
+    second = f"{TRAIN} --seed 1"
+    assert cli(second).status == cli(f"{SCORE} --rescore").status == 0 and Registry("m").champion() == 2
+    cli("models rollback --model m")
+    assert "Version 2 had the same data and settings, and was rolled back" in " ".join(
+        cli(second).out.split()
+    )
+    assert Registry("m").champion() == 1 and kinds(job) == ["withdrawn"]
+    assert "rolled back" in status_of(scheduled("{score: 1h}"))["notes"][0]
+    assert cli(SCORE).status == 0 and kinds(job) == []
+
+
+def test_drift_that_held_nothing_back_is_a_note(cli, job):
+    rows = pd.read_csv("inbox/a.csv")
+    column = rows.select_dtypes("float").columns[0]
+    rows.assign(**{column: rows[column].mask(rows.index % 2 == 0)}).to_csv("inbox/b.csv", index=False)
+    assert cli(SCORE).status == cli(SCORE).status == 0
+    status = status_of(job)
+    assert status["ok"] and f"{column} is missing in 50% of rows" in status["notes"][0]

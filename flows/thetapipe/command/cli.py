@@ -12,7 +12,7 @@ import traceback
 from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from cyclopts import App, Parameter
 from cyclopts.types import Port
@@ -50,8 +50,14 @@ File = Annotated[Path, Parameter(help="The pipeline file.")]
 
 
 @app.command
-def run(pipeline: File, /, *, json: Json = False) -> None:
-    """Train, gate and score, as one Prefect flow run."""
+def run(
+    pipeline: File, /, *, only: Literal["train", "score", "evaluate"] | None = None, json: Json = False
+) -> None:
+    """Train, gate and score, as one Prefect flow run.
+
+    Args:
+        only: Run just this flow, as `score` after a rollback.
+    """
     file = read_pipeline(pipeline)
     with ExitStack() as stack:
         try:
@@ -63,9 +69,14 @@ def run(pipeline: File, /, *, json: Json = False) -> None:
             from thetapipe.notify import tell
 
             with suppress(UserError):
-                tell(file.outline(anchored=True), {}, without_credentials(_explained(error)), "pipeline")
+                tell(
+                    file.outline(anchored=True),
+                    {},
+                    without_credentials(_explained(error)),
+                    only or "pipeline",
+                )
             raise
-        _perform("pipeline", job, json, file)
+        _perform(only or "pipeline", job, json, file)
 
 
 @app.command

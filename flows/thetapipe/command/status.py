@@ -63,9 +63,9 @@ def _say(status: Result) -> None:
         _labelled(question, answer)
     for note in status["notes"]:
         _labelled("Note", note)
-    _labelled("To undo", *report.undo(status))
     header, rows = report.by_period(status, report.TERMINAL_PERIODS)
     say_table([" " * LABELS, *header], (["", *row] for row in rows))
+    _labelled("To undo", *report.undo(status))
 
 
 def _labelled(label: str, *lines: str) -> None:

@@ -26,6 +26,8 @@ def status_of(job: Pipeline, now: datetime | None = None) -> Result:
     if job.score.out:
         with _reading("The score folder", found):
             status["scoring"] = inputs.scoring(job, found)
+            if status["champion"]:
+                inputs.withdrawn(job, status["scoring"], found)
     with _reading("The record of runs", found):
         _read_runs(job, status, found)
     return _finished(status, found)

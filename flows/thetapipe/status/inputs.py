@@ -8,6 +8,7 @@ from nncore.errors import UserError
 from nncore.spec import Pipeline
 from nncore.store import served
 from nncore.store.folder import Folder
+from nncore.store.registry import Registry
 from thetapipe.reports.phrases import Result, count, moment, span
 from thetapipe.runs import shortened
 from thetapipe.status.findings import Findings
@@ -18,12 +19,22 @@ STALLED = timedelta(hours=1)
 NEGLECTED = timedelta(days=1)
 #: So many inputs of each kind get a line of their own, and so many waiting ones are asked for their age.
 MAX_NAMED, MAX_AGED = 5, 20
+#: So many findings of drift are noted. Those of the columns that matter most come first.
+MAX_DRIFTED = 3
 
 
 def scoring(job: Pipeline, found: Findings) -> Result:
     folder = Folder.at(job.score.out)
     result: Result = {"out": folder.shown(), "last_run": None, "last_success": None, "failure": ""}
-    result |= {"rows_by_version": {}, "waiting": [], "held": [], "bad": [], "unscored": 0, "running": False}
+    result |= {
+        "rows_by_version": {},
+        "waiting": [],
+        "held": [],
+        "bad": [],
+        "unscored": 0,
+        "running": False,
+        "drift": [],
+    }
     if condition := served.condition(folder):
         result |= asdict(condition) | {"running": bool(condition.running)}
         for key in ("last_run", "last_success"):
@@ -32,12 +43,16 @@ def scoring(job: Pipeline, found: Findings) -> Result:
         "held",
         "held back",
         result["held"],
-        "Mend or remove the file. To publish its scores as they are, score once with `drift: warn`, "
+        "Mend the input. To publish its scores as they are, score once with `drift: warn`, "
         "or name the column in `drift_exempt`.",
         found,
     )
     _each("bad", "not scored", result["bad"], "Mend or remove the file. The next run tries it again.", found)
     _each("waiting", "not whole", _stalled(result["waiting"]), "Copy the file again, or remove it.", found)
+    held = {each["reason"] for each in result["held"]}
+    found.notes += [f"In the last inputs: {each}" for each in result["drift"] if each not in held][
+        :MAX_DRIFTED
+    ]
     if not job.score.data or job.score.query:
         return result
     try:
@@ -46,6 +61,21 @@ def scoring(job: Pipeline, found: Findings) -> Result:
     except UserError as error:
         found.problem("inbox", f"The inputs cannot be listed. {error}", "Check `data` under `score`.")
     return result
+
+
+def withdrawn(job: Pipeline, result: Result, found: Findings) -> None:
+    """Scores that are still served although their version was rolled back."""
+    registry, ref = Registry.parse(job.model)
+    rolled_back = registry.rolled_back() if ref == "champion" else set()
+    if not (
+        rows := sum(rows for version, rows in result["rows_by_version"].items() if version in rolled_back)
+    ):
+        return
+    message = f"Scores of a version that was rolled back are still served: {count(rows, 'row')}."
+    if job.schedule.score or job.schedule.pipeline or result["running"]:
+        found.notes.append(f"{message} The next scoring replaces them.")
+    else:
+        found.problem("withdrawn", message, "Score again: `thetapipe run` on this file, with `--only score`.")
 
 
 def neglected(job: Pipeline, result: Result, last_run: str, found: Findings) -> None:
