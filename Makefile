@@ -7,6 +7,9 @@ BIN := $(VENV)/bin
 QUIETLY := sh -c '"$$@" > $(VENV)/install.log 2>&1 || { cat $(VENV)/install.log; exit 1; }' sh
 INSTALL := @$(QUIETLY) $(BIN)/python -m pip install --constraint constraints.txt
 
+# The tests start hundreds of processes, each of which would otherwise compile the source again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test lint bench
 
 demo: $(VENV)/.product

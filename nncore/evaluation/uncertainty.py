@@ -28,8 +28,12 @@ class BatchMeans:
 
     @classmethod
     def of_runs(cls, values: Array, weights: Array | None) -> Self:
-        """Of rows that are sorted by their places."""
-        return cls.of_places(values, weights, np.arange(len(values)) * RUNS // max(len(values), 1) / RUNS)
+        """Of rows that are sorted by their places.
+
+        An arbitrary shift keeps their runs apart from those of other folds, as more batches give a steadier estimate.
+        """
+        runs, shift = np.arange(len(values)) * RUNS // max(len(values), 1), len(values) % 97 / 97
+        return cls.of_places(values, weights, (runs + shift) / RUNS)
 
     def __add__(self, other: Self) -> Self:
         return type(self)(self.sums + other.sums, self.weights + other.weights, self.rows + other.rows)
