@@ -209,7 +209,7 @@ def report(nights: Sequence[Night]) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description="Simulate 200 nights of training behind the gate.")
-    parser.add_argument("--seed", type=int, default=5)
+    parser.add_argument("--seed", type=int, default=13)
     parser.add_argument("--verbose", action="store_true", help="Print each night's verdict.")
     options, nights = parser.parse_args(), []
     for number, job in enumerate(JOBS):
