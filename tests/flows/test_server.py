@@ -236,7 +236,7 @@ def test_schedules_and_work_pools_survive_a_killed_server(serve, tmp_path, custo
         server.until(lambda: gone(children), "the orphans to end")
     server.until(lambda: (datetime.now().astimezone() - death).total_seconds() > 10, "ticks to be missed")
     with closing(sqlite3.connect(tmp_path / "prefect/prefect.db")) as database, database:
-        aged = "UPDATE flow_run SET name = 'ancient', end_time = '2020-01-01 00:00:00.000000' WHERE id = ?"
+        aged = "UPDATE flow_run SET name = 'of 2020', end_time = '2020-01-01 00:00:00.000000' WHERE id = ?"
         assert database.execute(aged, [tick["id"]]).rowcount == 1
 
     file.write_text(job + "evaluate: {data: outcomes}")  # No new ticks: what runs now is the catch-up.
@@ -253,7 +253,7 @@ def test_schedules_and_work_pools_survive_a_killed_server(serve, tmp_path, custo
         ran = server.runs("evaluate/churn", "COMPLETED")
         assert sum(datetime.fromisoformat(run["start_time"]) > death for run in ran) == 1
         assert "Skipped" in [run["state_name"] for run in server.runs("evaluate/churn", "CANCELLED")]
-        server.until(lambda: not server.named("ancient"), "old history to be deleted")
+        server.until(lambda: not server.named("of 2020"), "old history to be deleted")
 
         assert server.finished(pooled) == "CRASHED"
         slot = server.post(f"/flow_runs/{server.start('train/pooled')}/set_state", state={"type": "PENDING"})
