@@ -76,6 +76,15 @@ def until(look, what, seconds=120):
     return found
 
 
+class Patient(httpx.Client):
+    """The server answers 503 while SQLite is busy. Prefect's own client then asks again, and so does this one."""
+
+    def send(self, request, **options):
+        while (response := super().send(request, **options)).status_code == 503:
+            time.sleep(0.3)
+        return response
+
+
 class Served:
     """`thetapipe serve`, running, as its users reach it."""
 
@@ -91,16 +100,14 @@ class Served:
             next(line.split(" in ")[-1][:-1] for line in lines if line.startswith("Its password"))
         )
         self.password = self.password_file.read_text().strip()
-        self.api = httpx.Client(base_url=f"{self.url}/api", auth=tuple(self.password.split(":")), timeout=60)
+        self.api = Patient(base_url=f"{self.url}/api", auth=tuple(self.password.split(":")), timeout=60)
         self.env = os.environ | {
             "PREFECT_API_URL": f"{self.url}/api",
             "PREFECT_API_AUTH_STRING": self.password,
         }
 
     def post(self, path, **body):
-        while (response := self.api.post(path, json=body)).status_code == 503:  # SQLite is busy.
-            time.sleep(0.3)
-        return response.raise_for_status().json()
+        return self.api.post(path, json=body).raise_for_status().json()
 
     def shell(self, *command, cwd=None):
         command = [str(word) for word in command]
