@@ -31,7 +31,7 @@ EQUIVALENCE = [f"check_sample_weight_equivalence_on_{form}_data" for form in ("d
 def test_scikit_learns_checks_pass():
     reason = "Minibatch steps depend on the count of rows, as MLPClassifier's do when rows outnumber a batch."
     estimator_checks.check_estimator(
-        NetworkClassifier(members=2), expected_failed_checks=dict.fromkeys(EQUIVALENCE, reason), on_skip=None
+        NetworkClassifier(), expected_failed_checks=dict.fromkeys(EQUIVALENCE, reason), on_skip=None
     )
 
 

@@ -19,7 +19,7 @@ def answers(model, x):
 def test_scikit_learns_checks_pass():
     reason = "Minibatch steps depend on the count of rows, as MLPRegressor's do when rows outnumber a batch."
     estimator_checks.check_estimator(
-        NetworkRegressor(members=2), expected_failed_checks=dict.fromkeys(EQUIVALENCE, reason), on_skip=None
+        NetworkRegressor(), expected_failed_checks=dict.fromkeys(EQUIVALENCE, reason), on_skip=None
     )
 
 
