@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from nncore.errors import UserError, nearest
 from nncore.evaluation.feeds import FEWEST_ROWS, Change, Feed, rate
 from nncore.evaluation.reliance import reliance_of
+from nncore.evaluation.swaps import swaps
 from nncore.features.drift_counts import DriftCounts
 from nncore.model import Model
 from nncore.sources import Names
@@ -37,12 +38,15 @@ def findings(
     *of_columns, of_predictions = _changes(reference, seen)
     for change in filter(None, of_columns):
         changes.setdefault(change.column, []).append(change)
+    feeds = {
+        name: Feed(feature, reference, seen, model.variations.get(name), name == model.entity, path)
+        for feature in model.encoder.features
+        if (name := feature.spec.name) not in exempted and name in reference.columns and name in seen.columns
+    }
+    swapped = {change.column: change for change in swaps([feeds[name] for name in changes if name in feeds])}
     found = []
-    for feature in model.encoder.features:
-        name = feature.spec.name
-        if name not in exempted and name in reference.columns and name in seen.columns:
-            feed = Feed(feature, reference, seen, model.variations.get(name), name == model.entity, path)
-            found += _judged(model, feed, changes.get(name, []))
+    for name, feed in feeds.items():
+        found += _judged(model, feed, swapped.get(name) or feed.fault(), changes.get(name, []))
     found.sort(key=lambda each: (not each["broken"], -each["reliance"], -each["value"]))
     # Predictions move with the seasons, so their shift holds nothing back by itself.
     if of_predictions and "prediction" not in exempted:
@@ -65,15 +69,16 @@ def exempted_columns(model: Model, exempt: Collection[str]) -> set[str]:
     return {names.match(name) or name for name in exempt}
 
 
-def _judged(model: Model, feed: Feed, changes: list[Change]) -> list[dict[str, Any]]:
-    if fault := feed.fault():
+def _judged(model: Model, feed: Feed, fault: Change | None, changes: list[Change]) -> list[dict[str, Any]]:
+    if fault:
         changes = [fault]
     elif changes and feed.moves_by_nature():
         changes = [change for change in changes if change.measure == "missing"]
     if not changes:
         return []
     reliance = reliance_of(model)
-    leans = reliance.leans_on(feed.name)
+    # Even a small weight moves the scores when a fault puts the values far out.
+    leans = reliance.leans_on(feed.name, feed.reach(fault) if fault else 1)
     return [
         change._asdict()
         | {

@@ -1,4 +1,4 @@
-"""What tells a broken feed from a season or a partition: a column that is empty, constant, unseen or rescaled."""
+"""What tells a broken feed from a season or a partition, in one column: it is empty, constant, unseen and so on."""
 
 import math
 import re
@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nncore.evaluation.placeholders import placeholder
 from nncore.features.drift_counts import Counts, DriftCounts
 from nncore.features.feature import Feature
 from nncore.features.partitions import Variation, names_a_partition, names_a_period
@@ -17,6 +18,8 @@ FEWEST_ROWS, FEWEST_CONSTANT_ROWS = 10, 30
 CHANCE = 1e-6
 #: A column is empty, or wholly unseen, if the share of its values that are there, or known, has fallen to this.
 LEFT = 0.1
+#: From this share of the rows on, a placeholder makes a broken feed.
+PLACEHOLDERS = 0.05
 #: If new rows were expected to have more unseen values than this, new values are in the column's nature.
 OPEN_VOCABULARY = 0.1
 #: An input may be so many times as large as the largest training partition in which a column was constant or empty.
@@ -66,7 +69,14 @@ class Feed:
         return self.seen.columns[self.name]
 
     def fault(self) -> Change | None:
-        return self._empty() or self._unseen() or self._constant() or self._rescaled()
+        return self._empty() or self._unseen() or self._constant() or self._placeholder() or self._rescaled()
+
+    def reach(self, fault: Change) -> float:
+        """How many times as far out a fault puts its values. A season or a trend may look like another scale."""
+        is_steady = self.variation and not (self.variation.seasonal or self.variation.trending)
+        return (
+            self.feature.reach(self.new) if is_steady or fault.measure in ("placeholder", "swapped") else 1.0
+        )
 
     def moves_by_nature(self) -> bool:
         """Whether its values are those of another period or partition, which is no news."""
@@ -143,6 +153,20 @@ class Feed:
             f"{self.name} is {shown} in {where}, against at most {max(then, 0.01):.0%} of rows in training."
         )
         return Change(self.name, "constant", 1 - then, LEFT, message)
+
+    def _placeholder(self) -> Change | None:
+        if self.feature.spec.kind != "number" or self.moves_by_nature():
+            return None
+        if not (found := placeholder(self.old.values, self.new.values)):
+            return None
+        (value, count), sampled = found, int(self.new.bins.sum())
+        if count < max(FEWEST_ROWS, PLACEHOLDERS * sampled) or self._is_chance(0, count / sampled, sampled):
+            return None
+        message = (
+            f"{self.name} is {value:.10g} in {count / sampled:.0%} of rows, which looks like a placeholder for a "
+            f"missing value. In training it ran from {self.old.values.low:g} to {self.old.values.high:g}."
+        )
+        return Change(self.name, "placeholder", count / sampled, PLACEHOLDERS, message)
 
     def _rescaled(self) -> Change | None:
         if self.new.values.nonzero < FEWEST_ROWS or names_a_partition(self.name):

@@ -46,8 +46,9 @@ class Reliance:
             self._known[column] = min(moved / self._whole, 1.0)
         return self._known[column]
 
-    def leans_on(self, column: str) -> bool:
-        return bool(self.of(column) >= min(LEANS, len(self._positions) ** -0.5))
+    def leans_on(self, column: str, reach: float = 1) -> bool:
+        """`reach` is how many times as far out its values lie as those that the reliance was measured on."""
+        return bool(self.of(column) * reach >= min(LEANS, len(self._positions) ** -0.5))
 
     def _part(self, position: int) -> Array | None:
         """What one column adds to z⁽²⁾ in each row."""

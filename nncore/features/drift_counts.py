@@ -24,12 +24,18 @@ class Values(NamedTuple):
     nonzero: int = 0
     logs: float = 0.0
     squares: float = 0.0
+    #: How many of the numbers equal the lowest, and the highest.
+    at_low: int = 0
+    at_high: int = 0
 
     def merged(self, other: Values) -> Values:
         if self.low is None or other.low is None:
             return other if self.low is None else self
         sums = self.nonzero + other.nonzero, self.logs + other.logs, self.squares + other.squares
-        return Values(min(self.low, other.low), max(self.high, other.high), *sums)
+        low, high = min(self.low, other.low), max(self.high, other.high)
+        at_low = sum(each.at_low for each in (self, other) if each.low == low)
+        at_high = sum(each.at_high for each in (self, other) if each.high == high)
+        return Values(low, high, *sums, at_low, at_high)
 
     @property
     def sole(self) -> Any:

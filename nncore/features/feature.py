@@ -85,6 +85,10 @@ class Feature(ABC):
         """The histogram without the missing cells, which are this share of the rows."""
         return counts.bins
 
+    def reach(self, counts: Counts) -> float:
+        """How many times as far from the centre these values lie as the training rows', if they lie further."""
+        return 1.0
+
     def training_values(self, counts: Counts, missing: float) -> Values:
         """Those of the training profile."""
         return counts.values

@@ -128,6 +128,14 @@ class Numbers(Feature):
         bins[BINS // 2] -= min(bins[BINS // 2], round(missing * bins.sum()))
         return bins
 
+    def reach(self, counts: Counts) -> float:
+        """The root mean square of the scaled values. An outer bin is taken to hold the most extreme one."""
+        if self.dense_width > 1 or self.limit != LIMIT or counts.values.low is None:
+            return 1.0
+        places = (np.arange(BINS) + 0.5 - BINS / 2) / 4
+        places[[0, -1]] = np.clip((np.array(counts.values[:2]) - self.centre) * self.scale, -LIMIT, LIMIT)
+        return max(1.0, float(np.sqrt(np.average(places**2, weights=counts.bins))))
+
     def training_values(self, counts: Counts, missing: float) -> Values:
         """Format 1 did not record them, so they are estimated from the histogram of one scaled number."""
         if counts.values.low is not None or self.dense_width > 1 or self.limit != LIMIT:

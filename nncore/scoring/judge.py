@@ -9,6 +9,7 @@ import numpy as np
 
 from nncore.evaluation import drift
 from nncore.evaluation.feeds import CHANCE
+from nncore.evaluation.placeholders import placeholder
 from nncore.evaluation.reliance import reliance_of
 from nncore.features.drift_counts import DriftCounts
 from nncore.kernels.shapes import Array
@@ -87,6 +88,8 @@ class Judge:
             return bool(
                 getattr(table, measure) / whole.rows > EXCESS * getattr(old, measure) / reference.rows
             )
+        if measure == "placeholder":  # The training rows had none.
+            return True
         gained = _gained(old.bins, new.bins)
         return bool(
             table.bins[gained].sum() / table.bins.sum() > EXCESS * old.bins[gained].sum() / old.bins.sum()
@@ -140,6 +143,8 @@ class Judge:
                 return 2 * own.unseen > rows - own.missing
             case "constant":
                 return bool(own.values.sole == faulty.values.sole)
+            case "placeholder":
+                return bool(placeholder(old.values, own.values))
             case "scale":
                 [feature] = [each for each in self.model.encoder.features if each.spec.name == column]
                 usual = feature.training_values(old, old.missing / reference.rows)

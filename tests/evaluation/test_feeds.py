@@ -96,6 +96,63 @@ def test_a_broken_feed_is_told_as_what_it_is(model, column, damage, measure):
     assert not held(model(), rows, f" {column.upper()}", by="broken")
 
 
+@pytest.mark.parametrize(
+    ("column", "value", "every"),
+    [("income", -999, 2), ("income", -1, 10), ("income", 0, 3), ("height", 9999, 2), ("warmth", -99.9, 4)],
+)
+def test_a_placeholder_in_some_rows_is_a_broken_feed(column, value, every):
+    rows = sales(1, 455, 485)
+    rows[column][::every] = value
+    assert held(trained(), rows, by="broken") == {(column, "placeholder")}
+    assert found(trained(), rows)[0]["message"].startswith(f"{column} is {value} in {1 / every:.0%} of rows")
+
+
+@pytest.mark.parametrize(
+    ("column", "value"), [("warmth", 0), ("warmth", -1), ("height", 230), ("income", 99_999)]
+)
+def test_a_common_value_that_may_be_real_is_no_placeholder(column, value):
+    rows = sales(1)
+    rows[column][::3] = value
+    assert not held(trained(), rows, by="broken")
+
+
+def people(seed, rows=4000):
+    rng = np.random.default_rng(seed)
+    age, tenure, slight = rng.integers(21, 65, rows), rng.integers(0, 73, rows), rng.normal(50, 5, rows)
+    z = (age - 43) / 8 - (tenure - 36) / 15 + (slight - 50) / 25
+    return {"age": age, "tenure": tenure, "slight": slight, "y": drawn(z, rng)}
+
+
+@cache
+def of_people():
+    return fitted(people(0), **QUICK).model
+
+
+def test_swapped_columns_are_a_broken_feed_although_their_ranges_overlap():
+    rows = people(1, 1000)
+    swapped = rows | {"age": rows["tenure"], "tenure": rows["age"]}
+    assert held(of_people(), swapped, by="broken") == {("age", "swapped"), ("tenure", "swapped")}
+    assert found(of_people(), swapped)[0]["message"].startswith("age and tenure seem swapped")
+    assert not held(of_people(), rows | {"age": rows["age"] - 8, "tenure": rows["tenure"] + 12}, by="broken")
+
+
+def test_a_fault_far_out_breaks_a_column_of_slight_reliance():
+    rows = people(1, 1000)
+    assert not held(of_people(), rows | {"slight": rows["slight"] * np.nan}, by="broken")
+    assert held(of_people(), rows | {"slight": rows["slight"] * 100}, by="broken") == {("slight", "scale")}
+
+
+def test_a_placeholder_holds_only_the_small_inputs_that_have_it(tmp_path):
+    train_job(tmp_path, write(tmp_path / "rows.parquet", people(0)), **QUICK)
+    for k in range(12):
+        rows = people(k + 1, 20)
+        rows["age"][: 8 * (k >= 6)] = -999
+        write(tmp_path / f"in/{k:02}.parquet", rows)
+    with pytest.raises(Unfinished, match="age is -999 in"):
+        score_job(tmp_path, str(tmp_path / "in"))
+    assert len(pq.read_table(tmp_path / "scores")) == 6 * 20
+
+
 def test_it_is_said_plainly_and_the_cause_of_moved_predictions_is_named():
     rows = sales(1)
     first, *_ = found(trained(), rows | {"income": rows["income"] * np.nan})
