@@ -100,8 +100,10 @@ def choose_split(data: Ingested, settings: Train, members: int, engine: Engine, 
 
 
 def _crowded(key: tuple[ColumnSpec, ...], share: float, sample: Batch) -> tuple[float, ...]:
+    """The places that have this share of the rows, or a smaller one that dwarfs that of the median row's place."""
     places, copies = np.unique(Split(key).places(sample.columns, sample.rows), return_counts=True)
-    return tuple(places[copies >= max(CROWDED_ROWS, share * sample.rows)].tolist())
+    dwarfing = max(CROWDED_SHARE * sample.rows, CROWDED_ROWS * np.median(np.repeat(copies, copies)))
+    return tuple(places[copies >= max(CROWDED_ROWS, min(share * sample.rows, dwarfing))].tolist())
 
 
 def _distinct(key: tuple[ColumnSpec, ...], enough: int, batches: list[Any]) -> set[int]:

@@ -176,6 +176,15 @@ def test_a_value_that_stands_for_all_guests_is_no_entity():
     assert max(fold.validation.rows for fold in result.rows.folds) < 800
 
 
+def test_a_value_with_few_rows_that_dwarfs_the_others_is_no_entity():
+    rows = snapshots(0)
+    walk_in = np.random.default_rng(0).random(len(rows["y"])) < 0.04
+    rows["customer"] = np.where(walk_in, "walk-in", rows["customer"])
+    result = fitted(rows, members=8, hidden=8, steps=1)
+    assert result.record["entities"]["group"] == ["customer"]
+    assert len(result.model.split.crowded) == 1
+
+
 def test_the_label_cannot_be_the_group():
     with pytest.raises(UserError, match="cannot be the `group` as well as the label"):
         fitted(regulars(0), group="y")
