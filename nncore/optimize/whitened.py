@@ -47,8 +47,13 @@ AVERAGED = 0.15
 FLOOR = 0.2
 #: A round that diverges is taken again, with steps a quarter as long, up to so many times.
 ATTEMPTS = 12
-#: On large data a minibatch grows, so that an epoch has about so many steps. On tiny data it keeps so many rows.
-EPOCH_STEPS, LEAST_BATCH_ROWS = 400, 16
+#: A step's change of basis costs as much as hundreds of rows, so on large data an epoch has only about so many steps:
+#: at first, in the late rounds, and throughout if there is a tail.
+EPOCH_STEPS, LATE_EPOCH_STEPS, TAIL_EPOCH_STEPS = 200, 80, 400
+#: After so many rounds, an epoch has half the steps that it had at first.
+HALVING_ROUNDS = 16
+#: On tiny data a minibatch keeps so many rows.
+LEAST_BATCH_ROWS = 16
 #: The first learnt λ is this times the inputs' total variance over m, but at least the second number.
 FIRST_LAMBDA, LEAST_FIRST_LAMBDA = 100, 2
 #: In a regression, λ is in proportion to the noise, which is first taken to be that of this mean loss.
@@ -153,11 +158,19 @@ class Whitened:
         most = min(MOST_LAMBDA, (m / 100) ** 3)
         return min(LEAST_WARM_LAMBDA if self.warm else LEAST_LAMBDA, most), most
 
+    def _batch_rows(self, rows: Rows, state: State) -> int:
+        """A tail steps row by row on the errors of a whole minibatch, so it needs small ones."""
+        if len(state.accumulators):
+            least, steps = BATCH_ROWS // 2, TAIL_EPOCH_STEPS
+        else:
+            least = BATCH_ROWS
+            steps = max(round(EPOCH_STEPS / (1 + state.rounds / HALVING_ROUNDS)), LATE_EPOCH_STEPS)
+        most = min(max(rows.rows // steps, least), 8 * BATCH_ROWS)
+        return min(max(rows.rows * self.passes // ROUND_STEPS, LEAST_BATCH_ROWS), most)
+
     def _round(self, objective: Objective, state: State) -> State:
         rows, before = objective.rows, objective.network.at(state.theta)
-        least = BATCH_ROWS // 2 if len(state.accumulators) else BATCH_ROWS
-        most = min(max(rows.rows // EPOCH_STEPS, least), 8 * BATCH_ROWS)
-        batch_rows = min(max(rows.rows * self.passes // ROUND_STEPS, LEAST_BATCH_ROWS), most)
+        batch_rows = self._batch_rows(rows, state)
 
         # 1. The eigenbasis of each layer's inputs.
         hidden, delta_covariances = rows.first(partial(moments.of_layers, before, state.rounds))
