@@ -1,5 +1,7 @@
 """A network with its encoder and target: what a version holds."""
 
+import base64
+import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property, partial
@@ -15,13 +17,14 @@ from nncore.features.columns import Columns, ColumnSpec
 from nncore.features.drift_counts import DriftCounts
 from nncore.features.encoder import Encoder
 from nncore.features.known_rows import KnownRows
+from nncore.features.lookup import MOST_PLAIN, Lookup
 from nncore.features.numbers import Numbers
 from nncore.features.partitions import Variation
 from nncore.features.reasons import Reasons, default_class, in_own_unit
 from nncore.features.split import Split
 from nncore.features.target import Target
 from nncore.features.trained_rows import TrainedRows
-from nncore.features.typical import from_profile, packed, unpacked
+from nncore.features.typical import from_profile
 from nncore.network.attribution import Attribution
 from nncore.network.block import Block
 from nncore.network.decision import Decision
@@ -82,13 +85,14 @@ class Model:
         return self.ensemble.members(self.network)
 
     @cached_property
-    def _quickest(self) -> Network:
+    def quickest(self) -> Network:
+        """What rows are propagated through. It has the z⁽ᴸ⁾ of `network`, but not always its shape."""
         return self.ensemble.skipping_zeros(self.network)
 
     @cached_property
     def attribution(self) -> Attribution:
         typical = from_profile(self.encoder, self.reference) if self.typical is None else self.typical
-        return Attribution(self._quickest, self.decision, typical, self.encoder.places)
+        return Attribution(self.quickest, self.decision, typical, self.encoder.places)
 
     @cached_property
     def _reason_names(self) -> pa.Array:
@@ -144,19 +148,28 @@ class Model:
     def score(self, columns: Columns, *, raw: bool = False, reasons: int = 0) -> Scored:
         block, drift_counts = self.encoder.encode(columns)
         found = Reasons(self.attribution, self.target, self._reason_names, reasons) if reasons else None
-        propagate = partial(logits, self._quickest, through=found.logits if found else None)
+        propagate = partial(self._logits, found)
         if isinstance(self.decision, Estimate):
-            scored = self._estimated(
-                self.decision, propagate(block, self._error_network), drift_counts, raw=raw
-            )
+            scored = self._estimated(self.decision, propagate(block), drift_counts, raw=raw)
         else:
             scored = self._classified(propagate, block, drift_counts, raw=raw)
         return scored._replace(reasons=found.columns()) if found else scored
 
+    def _logits(self, reasons: Reasons | None, block: Block) -> Array:
+        if block.sparse is None and not reasons and self._lookup:
+            return self._lookup.logits(block)
+        return logits(self.quickest, block, *self._beside, through=reasons.logits if reasons else None)
+
+    @cached_property
+    def _lookup(self) -> Lookup | None:
+        expansion, dense_width = self.encoder.expansion, self.encoder.dense_width
+        pays = len(expansion.columns) and dense_width - len(expansion.columns) <= MOST_PLAIN
+        return Lookup([self.quickest, *self._beside], expansion, dense_width) if pays else None
+
     def _classified(
         self, propagate: Callable[[Block], Array], block: Block, drift_counts: DriftCounts, *, raw: bool
     ) -> Scored:
-        network, decision, step = self._quickest, self.decision, output_rows(self.network)
+        network, decision, step = self.quickest, self.decision, output_rows(self.network)
         count, dtype = len(block), network.flat.dtype
         probabilities = np.empty((count, len(self.target.names)), dtype, order="F")
         h = np.empty((count, network.sizes[-1]), dtype, order="F") if raw else None
@@ -190,12 +203,13 @@ class Model:
         )
 
     @cached_property
-    def _error_network(self) -> Network:
-        """The linear function of the inputs in an Estimate's interval."""
-        assert isinstance(self.decision, Estimate)
+    def _beside(self) -> list[Network]:
+        """For an amount, the linear function of the inputs in its interval."""
+        if not isinstance(self.decision, Estimate):
+            return []
         network = Network.zeros([self.network.sizes[0], 1], self.network.flat.dtype)
         network.flat[: len(self.decision.error_theta)] = self.decision.error_theta
-        return network
+        return [network]
 
     def __str__(self) -> str:
         network, names = self.network, self.target.names
@@ -221,19 +235,19 @@ class Model:
             "lambda": self.lam,
             "split": asdict(self.split),
             "reference": self.reference and self.reference.to_json(),
-            "ensemble": asdict(self.ensemble),
+            "ensemble": asdict(self.ensemble) | {"later_thetas": _packed(self.ensemble.later_thetas)},
             "entity": self.entity,
             "known_rows": self.known_rows and asdict(self.known_rows),
             "variations": self.variations,
             "trained_rows": self.trained_rows and self.trained_rows.describe(),
-            "typical": None if self.typical is None else packed(self.typical),
+            "typical": _packed(self.typical),
         }
 
     @classmethod
     def restore(cls, thetas: Sequence[Array], description: dict[str, Any]) -> Self:
         """Format 1 has no ensemble, entity, known rows, variations, trained rows or typical row."""
         reference, known_rows = description["reference"], description.get("known_rows")
-        trained_rows, typical = description.get("trained_rows"), description.get("typical")
+        trained_rows, ensemble = description.get("trained_rows"), description.get("ensemble", {})
         target, decision = (Amount, Estimate) if description["output"] == "linear" else (Target, Decision)
         return cls(
             Network.of(thetas, description["activation"], description["output"]),
@@ -244,12 +258,12 @@ class Model:
             description["lambda"],
             Split.restore(description["split"]),
             reference and DriftCounts.from_json(reference),
-            Ensemble(**description.get("ensemble", {})),
+            Ensemble(**ensemble | {"later_thetas": _unpacked(ensemble.get("later_thetas"))}),
             description.get("entity", ""),
             known_rows and KnownRows.restore(known_rows),
             {name: Variation(*each) for name, each in description.get("variations", {}).items()},
             trained_rows and TrainedRows.restore(trained_rows),
-            unpacked(typical) if typical else None,
+            _unpacked(description.get("typical")),
         )
 
     @classmethod
@@ -281,6 +295,17 @@ class Model:
             Encoder(tuple(Numbers.plain(spec, []) for spec in specs), str(network.flat.dtype)),
             target,
         )
+
+
+def _packed(values: Array | None) -> str | None:
+    """As compressed float32, since most inputs of a wide sparse column are 0 in the typical row."""
+    return (
+        None if values is None else base64.b64encode(zlib.compress(values.astype("<f4").tobytes())).decode()
+    )
+
+
+def _unpacked(text: str | None) -> Array | None:
+    return np.frombuffer(zlib.decompress(base64.b64decode(text)), "<f4") if text else None
 
 
 def _few(items: Sequence[str], most: int = 8) -> str:

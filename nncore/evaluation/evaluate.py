@@ -246,7 +246,7 @@ def _pieces(
                     if found
                     else {"new": block}
                 )
-            outcomes = {kind: tally(model.network, model.decision, rows) for kind, rows in kinds.items()}
+            outcomes = {kind: tally(model.quickest, model.decision, rows) for kind, rows in kinds.items()}
             total += Evaluated(outcomes=outcomes, overlap=overlap)
             if segments or not model.target.names:
                 total += Evaluated(by_segment=BySegment.of_rows(model, batch, segments))

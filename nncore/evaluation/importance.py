@@ -44,7 +44,7 @@ def _joined[R](function: Callable[[Batch], R], batches: list[Batch]) -> R:
 def _rises(model: Model, batch: Batch) -> list[dict[str, Any]]:
     def loss(changed: dict[Any, pa.Array]) -> float:
         block, _ = encoded(model.encoder, model.target, replace(batch, columns=batch.columns | changed))
-        return model.target.figure(mean_loss(model.network, model.decision, block))
+        return model.target.figure(mean_loss(model.quickest, model.decision, block))
 
     base, rng = loss({}), np.random.default_rng(0)
     rises = {

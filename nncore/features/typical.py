@@ -1,8 +1,5 @@
 """The typical row, from which contributions are measured: the mean of each input over the training rows."""
 
-import base64
-import zlib
-
 import numpy as np
 
 from nncore.features.drift_counts import DriftCounts
@@ -45,12 +42,3 @@ def from_profile(encoder: Encoder, reference: DriftCounts | None) -> Array:
         )
         typical[encoder.inputs_of(position)] = mean_inputs(block, alone.width)
     return typical
-
-
-def packed(typical: Array) -> str:
-    """Compressed, since most inputs of a wide sparse column are 0."""
-    return base64.b64encode(zlib.compress(typical.astype("<f4").tobytes())).decode()
-
-
-def unpacked(text: str) -> Array:
-    return np.frombuffer(zlib.decompress(base64.b64decode(text)), "<f4")

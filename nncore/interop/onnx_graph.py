@@ -73,7 +73,7 @@ def build(model: Model) -> onnx.ModelProto:
 
 
 def _class_outputs(g: Graph, model: Model) -> list[onnx.ValueInfoProto]:
-    z = _later_layers(g, model, _first_layer(g, model, model.network.transposed[0].astype(np.float64)))
+    z = _later_layers(g, model, _first_layer(g, model, model.quickest.transposed[0].astype(np.float64)))
     probabilities, classes = _probabilities(g, model, z), len(model.target.names)
     prediction, kind = _prediction(g, model, probabilities)
     return [
@@ -84,7 +84,7 @@ def _class_outputs(g: Graph, model: Model) -> list[onnx.ValueInfoProto]:
 
 def _amount_outputs(g: Graph, model: Model) -> list[onnx.ValueInfoProto]:
     """The prediction and the ends of its interval, as `Estimate` and `Amount` compute them."""
-    estimate, target, first = model.decision, model.target, model.network.transposed[0]
+    estimate, target, first = model.decision, model.target, model.quickest.transposed[0]
     assert isinstance(estimate, Estimate) and isinstance(target, Amount)
 
     def double(value: Any) -> Array:
@@ -119,7 +119,7 @@ def _amount_outputs(g: Graph, model: Model) -> list[onnx.ValueInfoProto]:
 
 def _later_layers(g: Graph, model: Model, z: str) -> str:
     """z⁽ᴸ⁾ from z⁽²⁾."""
-    for w in model.network.transposed[1:]:
+    for w in model.quickest.transposed[1:]:
         z = g("Gemm", g(model.network.activation.title(), z), g.real(w[1:]), g.real(w[0]))
     return z
 

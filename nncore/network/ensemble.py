@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
+from nncore.network.pruning import without_dead_units
 from nncore.network.theta import Array, Network
 
 
@@ -51,7 +53,7 @@ def _part(total: Network, starts: Sequence[int], hidden: Sequence[int]) -> Netwo
     return part
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Ensemble:
     """How a network is made of its members. Any hidden units after theirs carry the effects of entities."""
 
@@ -61,6 +63,16 @@ class Ensemble:
     biases: Sequence[Sequence[float]] = ()
     #: By how much the log loss of the average is estimated to be below that of one member.
     gain: float = 0.0
+    #: If Θ was pruned, each member's own Θ⁽²⁾, Θ⁽³⁾ ... in turn, unrolled. Pruning leaves Θ⁽¹⁾ as it is.
+    later_thetas: Array | None = None
+
+    @classmethod
+    def of(cls, members: Sequence[Network], gain: float, *, pruned: bool = False) -> Self:
+        hidden, first = list(members[0].sizes[1:-1]), members[0].thetas[0].size
+        biases = [member.thetas[-1][:, 0].tolist() for member in members if hidden]
+        return cls(
+            hidden, biases, gain, np.concatenate([m.flat[first:] for m in members]) if pruned else None
+        )
 
     def members(self, network: Network) -> list[Network]:
         members = []
@@ -68,11 +80,19 @@ class Ensemble:
             member = _part(network, [number * units for units in self.hidden], self.hidden)
             member.thetas[-1][:, 1:] *= len(self.biases)
             member.thetas[-1][:, 0] = bias
+            if self.later_thetas is not None:
+                member.flat[member.thetas[0].size :] = self.later_thetas.reshape(len(self.biases), -1)[number]
             members.append(member)
         return members or [network]
 
     def skipping_zeros(self, network: Network) -> Network:
-        """The same network, told of its summands if it is deep: between two hidden layers, most of Θ is then 0."""
+        """A network with the same z⁽ᴸ⁾ that is quicker to compute.
+
+        A pruned one loses its dead units. Another is told of its summands if it is deep, as between two hidden
+        layers most of Θ is then 0.
+        """
+        if self.later_thetas is not None:
+            return without_dead_units(network)
         if len(self.hidden) < 2 or len(self.biases) < 2:
             return network
         starts = np.outer(range(len(self.biases) + 1), self.hidden).tolist()

@@ -33,6 +33,13 @@ def forward(network: Network, x: Block) -> tuple[list[Any], Array]:
     return a, affine(output, a[-1])
 
 
+def onwards(network: Network, layer: int, a: Array) -> Array:
+    """z⁽ᴸ⁾, from the activations that network.thetas[layer] takes."""
+    for theta in network.thetas[layer:-1]:
+        a = network.g(affine(theta, a))
+    return affine(network.thetas[-1], a)
+
+
 def backward(network: Network, a: list[Any], output_delta: Array) -> list[Array]:
     """The errors δ⁽²⁾ ... δ⁽ᴸ⁾, in that order, computed backwards from δ⁽ᴸ⁾ and the activations of `forward`.
 

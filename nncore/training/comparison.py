@@ -168,7 +168,7 @@ def _of_rows(
     ours = losses(challenger, challenger.out_of_fold(encoded(challenger, ())[0], new))
     block, drift_counts = encoded(champion, terms.hidden)
     z, both = champion.out_of_fold(block, old), (new >= 0) & (old >= 0)
-    member, whole = losses(champion, z), losses(champion, logits(champion.network, block))
+    member, whole = losses(champion, z), losses(champion, logits(champion.quickest, block))
     judged = block.labelled(theirs, batch.weights)[np.flatnonzero(both)]
     return Comparison(
         held_out=paired(member, both),

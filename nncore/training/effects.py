@@ -149,7 +149,7 @@ def _residuals(
         )
         codes = looked_up(column, positions(column.dictionary, vocabulary), -1)
         weights = np.ones(batch.rows) if batch.weights is None else batch.weights
-        whole = Residuals(codes, logits(model.network, block), block.labels, weights, times)
+        whole = Residuals(codes, logits(model.quickest, block), block.labels, weights, times)
         folds = model.split.folds(batch.columns, model.split.places(batch.columns, batch.rows))
         some = np.flatnonzero((folds >= 0) & (codes * GOLDEN_RATIO % 1 < share))
         sample = replace(whole[some], z=model.out_of_fold(block[some], folds[some]))

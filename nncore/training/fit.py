@@ -22,7 +22,7 @@ from nncore.features.trained_rows import Hashed, TrainedRows
 from nncore.model import Model
 from nncore.network.block import Block
 from nncore.network.decision import Decision
-from nncore.network.ensemble import Ensemble, averaged
+from nncore.network.ensemble import averaged
 from nncore.network.estimate import Estimate
 from nncore.network.propagation import summed
 from nncore.network.theta import Array, Network
@@ -46,6 +46,7 @@ from nncore.training.folds import (
 )
 from nncore.training.ingestion import Ingested, ingested
 from nncore.training.intervals import with_interval
+from nncore.training.merging import merged
 from nncore.training.problem import Problem
 from nncore.training.roles import Roles
 from nncore.training.search import Search
@@ -199,11 +200,11 @@ def evaluate_cost(this: Fitting, search: Search, data: Encoded) -> Fitted:
     if not descent.finished:
         this.run.warn("The time limit was reached. The best model so far is kept.")
     members, lam = search.problem.networks(descent), descent.best.lam
-    target, decision, merged = plan.target, search.problem.decision, averaged(members)
+    target, decision = plan.target, search.problem.decision
     held = _out_of_fold(members, data.rows, len(members))
     reference = for_new_rows(data.drift_counts, plan.encoder, table.seen.profile)
     if not (validated := bool(held.rows)):
-        held = OutOfFold([(merged, data.rows.folds[0].training)])
+        held = OutOfFold([(averaged(members), data.rows.folds[0].training)])
     if not isinstance(decision, Estimate):
         decision = calibrate.calibrated(held, decision, target) if validated else decision
         decision = calibrate.with_threshold(held, decision, this.settings.threshold, target)
@@ -217,14 +218,14 @@ def evaluate_cost(this: Fitting, search: Search, data: Encoded) -> Fitted:
         later = _out_of_fold(search.earlier.networks(backtests[0]), data.earlier_rows, len(members))
         if later.rows:
             judged = {"metrics": later.metrics(decision, lam, target)[0], "metrics_on": "later"}
+    loss = target.loss(metrics[target.key])
     if isinstance(decision, Estimate):
-        loss, head = target.loss(metrics[target.key]), sum(group.size for group in head_groups(plan.encoder))
+        head = sum(group.size for group in head_groups(plan.encoder))
         decision = with_interval(decision, held, later, head, math.sqrt(loss / (loss + gain + 1e-300)))
-    biases = [member.thetas[-1][:, 0].tolist() for member in members if hidden]
+    network, ensemble = merged(members, data.rows.folds[0].training, loss, gain)
     id_ = table.roles.id.name if table.roles.id else ""
-    ensemble = Ensemble(hidden, biases, gain)
     model = Model(
-        merged,
+        network,
         plan.encoder,
         target,
         decision,
@@ -246,6 +247,7 @@ def evaluate_cost(this: Fitting, search: Search, data: Encoded) -> Fitted:
         "rows_validation": held.rows * validated,
         "rows_holdout": judged["metrics"]["rows"] * validated,  # type: ignore[index]
         "layers": list(model.network.sizes),
+        "layers_scored": list(model.quickest.sizes),
         "members": len(members),
         "optimizer": optimizer_name(this.settings, hidden),
         "lambda": lam,

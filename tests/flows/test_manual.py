@@ -22,7 +22,7 @@ def test_and_or_and_xnor():
 
 def test_each_formula_names_a_function():
     names = re.findall(r"\| `(\w+)\.([\w.]+)`", (ROOT / "docs/maths.md").read_text(encoding="utf-8"))
-    assert len(names) == 16
+    assert len(names) == 17
     for module, name in names:
         assert reduce(getattr, name.split("."), importlib.import_module(f"nncore.network.{module}"))
 

@@ -1,7 +1,8 @@
 """A registry as Θ format 2 wrote it, which every later release must open.
 
 Its version is an ensemble of two hidden layers, with entity effects, hashes of its rows and a typical row. A second
-registry predicts an amount. Running this file writes both again, which must not be done once the format is released.
+registry predicts an amount, and a third is pruned. Running this file writes them again, which must not be done once
+the format is released.
 """
 
 import shutil
@@ -14,7 +15,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 import nncore
-from business import regulars
+from business import plain, regulars
 from nncore.store.registry import Registry
 from samples import evaluate_job, train_job
 
@@ -54,6 +55,26 @@ def test_an_amount_and_its_interval_are_as_they_were():
     np.testing.assert_allclose(loaded.predict_interval(rows), rows["interval"].to_pylist(), rtol=1e-4)
 
 
+def test_a_pruned_ensemble_predicts_and_comes_apart_as_it_did():
+    rows, loaded = pq.read_table(FROZEN / "pruned.parquet"), nncore.load(FROZEN / "pruned")
+    np.testing.assert_allclose(loaded.predict_proba(rows)[:, 1], rows["probability"], atol=1e-5)
+    assert (loaded.model.network.sizes[1], loaded.model.quickest.sizes[1]) == (64, 32)
+    np.testing.assert_allclose(loaded.model.members[1].thetas[1][0, :20], rows["weight"])
+
+
+def freeze_pruned():
+    data, home = "memory://inbox/plain.parquet", Path(tempfile.mkdtemp())
+    with fsspec.open(data, "wb") as file:
+        pq.write_table(pa.table(plain(0, 600)), file)
+    train_job(home, data, hidden="32", members=2)
+    shutil.rmtree(FROZEN / "pruned", ignore_errors=True)
+    shutil.copytree(home / "model" / "versions", FROZEN / "pruned" / "versions")
+    rows, loaded = plain(1, 20), nncore.load(FROZEN / "pruned")
+    rows["probability"] = loaded.predict_proba(pa.table(rows))[:, 1]
+    rows["weight"] = loaded.model.members[1].thetas[1][0, :20]
+    pq.write_table(pa.table(rows), FROZEN / "pruned.parquet")
+
+
 def freeze_amount():
     x, noise = np.random.default_rng(0).normal(size=(2, 600)).round(3)
     data, home = "memory://inbox/prices.csv", Path(tempfile.mkdtemp())
@@ -85,3 +106,4 @@ def freeze():
 if __name__ == "__main__":
     freeze()
     freeze_amount()
+    freeze_pruned()

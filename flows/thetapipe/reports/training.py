@@ -23,6 +23,8 @@ def sentences(result: Result) -> list[str]:
     if "imported_from" in result:
         return [f"{network}, imported from {result['imported_from']}.", *_present(result)]
     members = f" of {result['members']} members" if result.get("members", 1) > 1 else ""
+    if result.get("layers_scored", result["layers"]) != result["layers"]:
+        members += f", pruned to {shape(result['layers_scored'])}"
     lines = [f"{network}{members}, trained on {count(result['rows'], 'row')} in {result['seconds']:.1f} s."]
     if metrics := result.get("metrics") or {}:
         lines.append(f"On {count(metrics['rows'], result['metrics_on'] + ' row')}: {listed(metrics)}.")
