@@ -88,13 +88,22 @@ class Ensemble:
     def skipping_zeros(self, network: Network) -> Network:
         """A network with the same z⁽ᴸ⁾ that is quicker to compute.
 
-        A pruned one loses its dead units. Another is told of its summands if it is deep, as between two hidden
-        layers most of Θ is then 0.
+        A pruned one loses its dead units. A deep one is told of its summands, as between two hidden layers most of Θ
+        is 0, unless pruning has connected the members.
         """
-        if self.later_thetas is not None:
-            return without_dead_units(network)
+        summands = self._summands(network)
+        if self.later_thetas is None:
+            return replace(network, summands=tuple(summands)) if summands else network
+        if summands and np.array_equal(summed_networks(summands).flat, network.flat):
+            return replace(network, summands=tuple(without_dead_units(each, spared=1) for each in summands))
+        return without_dead_units(network)
+
+    def sizes_in_use(self, network: Network) -> list[int]:
+        return list((network if self.later_thetas is None else without_dead_units(network)).sizes)
+
+    def _summands(self, network: Network) -> list[Network]:
         if len(self.hidden) < 2 or len(self.biases) < 2:
-            return network
+            return []
         starts = np.outer(range(len(self.biases) + 1), self.hidden).tolist()
         rest = (np.array(network.sizes[1:-1]) - starts[-1]).tolist()
         shapes = [*[self.hidden] * len(self.biases), rest]
@@ -103,4 +112,4 @@ class Ensemble:
         ]
         for summand in summands[1:]:
             summand.thetas[-1][:, 0] = 0
-        return replace(network, summands=tuple(summands))
+        return summands

@@ -16,8 +16,10 @@ from nncore.network.theta import Array, Network
 
 #: The numbers of units that the first hidden layer may keep. The sparse product is quickest over multiples of 32.
 WIDTHS = (32, 64, 96, 128, 192, 256, 384, 512)
-#: The same for a later layer. Pruning connects all the members' units to it, so a wider one would save nothing.
-LATER_WIDTHS = WIDTHS[:4]
+#: A later layer may also keep these.
+LATER_WIDTHS = tuple(sorted({*WIDTHS, 16, 48}))
+#: Pruning a layer connects all its units to the next, which saves nothing if that has more units than this.
+MOST_FED = 128
 #: This share of the activations' mean variance is the ridge that keeps the new weights small.
 RIDGE = 1e-4
 #: One row in so many is not fitted to, but checks the fit.
@@ -35,6 +37,8 @@ def pruned(network: Network, x: Block, tolerance: float) -> Network:
     for layer in range(len(a) - 1, 0, -1):
         w, whole = result.transposed[layer], network.transposed[layer]
         deltas = _deltas(result, [each[:checked] for each in a])[layer]
+        if layer + 1 < len(a) and deltas.any(axis=0).sum() > MOST_FED:
+            break
         for refit in _refits(whole, a[layer][checked:], deltas, WIDTHS if layer == 1 else LATER_WIDTHS):
             w[:] = refit
             error = np.square(onwards(result, layer, a[layer][:checked]) - z[:checked]).mean()
@@ -82,11 +86,12 @@ def _stepwise(covariance: Array, with_z: Array) -> Iterator[int]:
         yield unit
 
 
-def without_dead_units(network: Network) -> Network:
-    """A smaller network with the same z⁽ᴸ⁾."""
+def without_dead_units(network: Network, spared: int = 0) -> Network:
+    """A smaller network with the same z⁽ᴸ⁾. So many hidden layers at its start stay whole."""
     thetas = list(network.thetas)
-    for layer in range(len(thetas) - 1, 0, -1):
+    for layer in range(len(thetas) - 1, spared, -1):
         living = thetas[layer][:, 1:].any(axis=0)
+        living[0] |= not living.any()  # A layer cannot be empty.
         thetas[layer - 1] = thetas[layer - 1][living]
         thetas[layer] = thetas[layer][:, np.append(True, living)]
     return Network.of(thetas, network.activation, network.output)
@@ -94,6 +99,8 @@ def without_dead_units(network: Network) -> Network:
 
 def work(network: Network, x: Block) -> float:
     """About how many multiplications one of these rows takes."""
+    if network.summands:
+        return sum(work(summand, x) for summand in network.summands)
     sparse = 0 if x.sparse is None else np.diff(x.sparse.start).mean()
     sizes = [x.dense.shape[1] + SPARSE_COST * sparse, *network.sizes[1:]]
     return float(sum((before + ACTIVATION_COST) * after for before, after in pairwise(sizes)))

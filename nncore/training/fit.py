@@ -247,7 +247,7 @@ def evaluate_cost(this: Fitting, search: Search, data: Encoded) -> Fitted:
         "rows_validation": held.rows * validated,
         "rows_holdout": judged["metrics"]["rows"] * validated,  # type: ignore[index]
         "layers": list(model.network.sizes),
-        "layers_scored": list(model.quickest.sizes),
+        "layers_scored": model.ensemble.sizes_in_use(model.network),
         "members": len(members),
         "optimizer": optimizer_name(this.settings, hidden),
         "lambda": lam,

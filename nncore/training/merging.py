@@ -8,7 +8,7 @@ import numpy as np
 from nncore.network.block import Block
 from nncore.network.ensemble import Ensemble, averaged
 from nncore.network.propagation import logits
-from nncore.network.pruning import WIDTHS, pruned, without_dead_units, work
+from nncore.network.pruning import WIDTHS, pruned, work
 from nncore.network.theta import Network
 from nncore.training.examples import Examples
 
@@ -38,5 +38,5 @@ def _pruned(members: Sequence[Network], share: float, rows: Block) -> Network | 
         return None
     variance = np.var([logits(member, x[: MOST_ROWS // 4]) for member in members], axis=0).mean()
     smaller = pruned(averaged(members), x, share * float(variance))
-    is_quicker = work(without_dead_units(smaller), x) < WORTHWHILE * len(members) * work(members[0], x)
-    return smaller if is_quicker else None
+    quickest = Ensemble.of(members, 0, pruned=True).skipping_zeros(smaller)
+    return smaller if work(quickest, x) < WORTHWHILE * len(members) * work(members[0], x) else None

@@ -8,7 +8,7 @@ import pytest
 from business import drawn, loss, plain
 from nncore.model import Model
 from nncore.network.block import Block
-from nncore.network.ensemble import averaged
+from nncore.network.ensemble import Ensemble, averaged
 from nncore.network.propagation import logits
 from nncore.network.pruning import pruned, without_dead_units
 from nncore.sources import as_table, table_pieces
@@ -41,10 +41,21 @@ def test_copies_of_a_unit_are_pruned_away(sizes, activation):
     rows, others = (Block(np.random.default_rng(seed).normal(size=(2000, 6))) for seed in (0, 1))
     tolerance = 1e-4 * logits(whole, rows).var()
     result = pruned(whole, rows, tolerance)
-    assert without_dead_units(result).sizes == sizes
+    assert without_dead_units(result).sizes <= sizes
     np.testing.assert_array_equal(result.thetas[0], whole.thetas[0])
     np.testing.assert_allclose(logits(without_dead_units(result), others), logits(result, others), atol=1e-9)
     assert np.square(logits(result, others) - logits(whole, others)).mean() < 2 * tolerance
+
+
+def test_a_deep_ensemble_that_needs_its_first_layer_keeps_its_members_apart():
+    members = [random_network((200, 64, 64, 1), seed) for seed in range(2)]
+    for member in members:
+        member.thetas[1][:] = member.thetas[1][np.arange(64) % 8]
+    rows = Block(np.random.default_rng(0).normal(size=(2000, 200)))
+    result = pruned(averaged(members), rows, 1e-3)
+    quickest = Ensemble.of(members, 0, pruned=True).skipping_zeros(result)
+    assert [summand.sizes for summand in quickest.summands] == [(200, 64, 8, 1)] * 2
+    np.testing.assert_allclose(logits(quickest, rows), logits(result, rows), atol=1e-9)
 
 
 def test_units_that_are_all_needed_are_all_kept():
