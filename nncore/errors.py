@@ -75,6 +75,11 @@ def listing(values: Iterable[object], most: int = 12) -> str:
     return ", ".join(shown[:most]) + rest
 
 
+def amount(value: float) -> str:
+    """Four significant digits, or all those before the point."""
+    return f"{value:,.0f}" if 999.95 <= abs(value) < 1e15 else f"{value:#.4g}"
+
+
 def keep_secret(value: str, shown: str) -> None:
     """From now on, `without_credentials` replaces this value by `shown`."""
     if len(value) >= _MIN_SECRET_CHARACTERS:

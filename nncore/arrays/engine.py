@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from itertools import batched
 from operator import itemgetter
 from typing import Any
 
@@ -15,6 +16,9 @@ from nncore.arrays.machine import BASE_BYTES, THREAD_BYTES, thread_count
 from nncore.arrays.memory import Need
 from nncore.arrays.spill import MemoryBudget, SpillStore
 from nncore.errors import UserError
+
+#: A task costs a third of a millisecond, so more items than this share tasks.
+MOST_TASKS = 1000
 
 #: Called on the calling thread with a result's position, and the result, as each ends.
 Done = Callable[[int, Any], None]
@@ -118,9 +122,15 @@ class Engine:
         self, function: Callable[[T], R], items: Sequence[T], done: Callable[[T, R], None] | None = None
     ) -> list[R]:
         """function(item) for each item, in order. `done` is called with each as it ends."""
-        graph = Graph()
-        results = graph.each("map", function, items)
-        return self.run(graph, results, done=(lambda k, value: done(items[k], value)) if done else None)[0]
+        graph, bundles = Graph(), list(batched(items, len(items) // MOST_TASKS + 1, strict=False))
+
+        def ended(k: int, values: list[R]) -> None:
+            if done:
+                for item, value in zip(bundles[k], values, strict=True):
+                    done(item, value)
+
+        results = self.run(graph, graph.each("map", partial(_each, function), bundles), done=ended)[0]
+        return [value for values in results for value in values]
 
     def total[R](self, function: Callable[[Any], R], items: Sequence[Any], done: Done | None = None) -> R:
         """The sum of function(item) over at least one item."""
@@ -150,6 +160,10 @@ class Engine:
         total = graph.total([graph.call("summary", itemgetter(1), ref) for ref in both])
         (*sizes, summary), handles = self.run(graph, [*lengths, total], lists, _first(len(lengths), done))
         return list(zip(handles, sizes, strict=True)), summary
+
+
+def _each[T, R](function: Callable[[T], R], items: Sequence[T]) -> list[R]:
+    return [*map(function, items)]
 
 
 def _nothing(_: Any) -> None:

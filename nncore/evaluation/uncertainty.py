@@ -11,6 +11,8 @@ from nncore.network.theta import Array
 RUNS = 40
 #: Rows in any order go into so many batches by their places.
 BUCKETS = 4096
+#: The runs of a fold are shifted in one of so many ways: a prime, just under the buckets that a run has to itself.
+SHIFTS = 97
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +34,7 @@ class BatchMeans:
 
         An arbitrary shift keeps their runs apart from those of other folds, as more batches give a steadier estimate.
         """
-        runs, shift = np.arange(len(values)) * RUNS // max(len(values), 1), len(values) % 97 / 97
+        runs, shift = np.arange(len(values)) * RUNS // max(len(values), 1), len(values) % SHIFTS / SHIFTS
         return cls.of_places(values, weights, (runs + shift) / RUNS)
 
     def __add__(self, other: Self) -> Self:

@@ -2,11 +2,12 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 import pyarrow as pa
 
+from nncore.errors import amount
 from nncore.features.buffers import from_numpy, to_numpy
 from nncore.features.columns import ColumnSpec
 from nncore.features.digests import number_hashes
@@ -71,8 +72,3 @@ class Amount(Target):
         return np.asarray(
             number_hashes(to_numpy(column).astype(np.float64)[:, None]) % np.uint64(251), np.int64
         )
-
-
-def amount(value: Any) -> str:
-    """Four significant digits, or all those before the point."""
-    return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:#.4g}"

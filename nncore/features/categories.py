@@ -22,7 +22,7 @@ from nncore.features.drift_counts import (
 )
 from nncore.features.feature import Encoded, Feature, Fitting
 from nncore.features.values import folded
-from nncore.features.vocabulary import Frequencies, looked_up, positions
+from nncore.features.vocabulary import Frequencies, Vocabulary, looked_up
 from nncore.kernels.sparse import Sparse
 from nncore.network.theta import Array
 
@@ -65,15 +65,15 @@ class Categories(Feature):
         return FIRST_VALUE + len(self.values)
 
     @cached_property
-    def _vocabulary(self) -> pa.Array:
-        return strings(self.values)
+    def _vocabulary(self) -> Vocabulary:
+        return Vocabulary(strings(self.values))
 
     def starts_random(self) -> Array:
         return super().starts_random() & (np.arange(self.sparse_width) >= FIRST_VALUE)
 
     def _selected(self, items: pa.Array, column: pa.Array) -> tuple[Array, Counts]:
         """The input that each of a column's items selects."""
-        found = positions(items.dictionary, self._vocabulary)
+        found = self._vocabulary.positions(items.dictionary)
         own = looked_up(items, np.where(found < 0, UNSEEN, found + FIRST_VALUE), MISSING)
         unseen = min(int(np.count_nonzero(own == UNSEEN)), len(column))
         return own, Counts(histogram(own[:: stride(len(own))]), column.null_count, unseen)
@@ -92,7 +92,7 @@ class Categories(Feature):
         return Sparse(np.arange(rows + 1), own, np.ones(rows, np.float32))
 
     def grown(self, fresh: Self) -> Self:
-        found = positions(fresh._vocabulary, self._vocabulary)
+        found = self._vocabulary.positions(fresh._vocabulary.values)
         return replace(self, values=self.values + [fresh.values[k] for k in np.flatnonzero(found < 0)])
 
 

@@ -1,6 +1,7 @@
 """Counting the values of a column, and finding them again however they are spelt."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -15,15 +16,35 @@ from nncore.network.theta import Array
 COUNTED_VALUES, VOCABULARY_BYTES = 400_000, 16 * 2**20
 
 
-def positions(values: pa.Array, vocabulary: pa.Array) -> Array:
-    """Where each value is in the vocabulary, as spelt or else in another spelling; -1 if it is not."""
-    result = to_numpy(pc.index_in(values, value_set=vocabulary), -1).astype(np.int32)
-    if len(rest := np.flatnonzero(result < 0)):
-        keys = [_keys(texts, answers(vocabulary)) for texts in (values.take(from_numpy(rest)), vocabulary)]
+@dataclass(frozen=True, eq=False)
+class Vocabulary:
+    """Values to find others among. Their keys are kept, as they cost more than a small batch does."""
+
+    values: pa.Array
+
+    @cached_property
+    def _meanings(self) -> dict[str, int]:
+        return answers(self.values)
+
+    @cached_property
+    def _known(self) -> pa.Array:
+        return self._keys(self.values)
+
+    def _keys(self, values: pa.Array) -> pa.Array:
         # A typed file holds 2.5 where a CSV says 2.50.
-        unknown, known = (pc.replace_substring_regex(key, r"^(-?\d+\.\d*[1-9])0+$", r"\1") for key in keys)
-        result[rest] = to_numpy(pc.index_in(unknown, value_set=known), -1)
-    return result
+        return pc.replace_substring_regex(_keys(values, self._meanings), r"^(-?\d+\.\d*[1-9])0+$", r"\1")
+
+    def positions(self, values: pa.Array) -> Array:
+        """Where each value is, as spelt or else in another spelling; -1 if it is not there."""
+        result = to_numpy(pc.index_in(values, value_set=self.values), -1).astype(np.int32)
+        if len(rest := np.flatnonzero(result < 0)):
+            unknown = self._keys(values.take(from_numpy(rest)))
+            result[rest] = to_numpy(pc.index_in(unknown, value_set=self._known), -1)
+        return result
+
+
+def positions(values: pa.Array, vocabulary: pa.Array) -> Array:
+    return Vocabulary(vocabulary).positions(values)
 
 
 def _keys(values: pa.Array, meanings: dict[str, int]) -> pa.Array:

@@ -3,12 +3,9 @@
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+from nncore.errors import amount
+
 Metrics = Mapping[str, Any]
-
-
-def amount(value: float) -> str:
-    """Four significant digits, or all those before the point."""
-    return f"{value:,.0f}" if 999.95 <= abs(value) < 1e15 else f"{value:#.4g}"
 
 
 class Figure(NamedTuple):
