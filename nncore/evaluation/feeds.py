@@ -73,10 +73,11 @@ class Feed:
 
     def reach(self, fault: Change) -> float:
         """How many times as far out a fault puts its values. A season or a trend may look like another scale."""
-        is_steady = self.variation and not (self.variation.seasonal or self.variation.trending)
-        return (
-            self.feature.reach(self.new) if is_steady or fault.measure in ("placeholder", "swapped") else 1.0
-        )
+        is_sure = self._is_steady() or fault.measure in ("placeholder", "swapped")
+        return self.feature.reach(self.new) if is_sure else 1.0
+
+    def _is_steady(self) -> bool:
+        return bool(self.variation and not (self.variation.seasonal or self.variation.trending))
 
     def moves_by_nature(self) -> bool:
         """Whether its values are those of another period or partition, which is no news."""
@@ -157,13 +158,13 @@ class Feed:
     def _placeholder(self) -> Change | None:
         if self.feature.spec.kind != "number" or self.moves_by_nature():
             return None
-        if not (found := placeholder(self.old.values, self.new.values)):
+        if not (found := placeholder(self.old.values, self.new.values, is_steady=self._is_steady())):
             return None
         (value, count), sampled = found, int(self.new.bins.sum())
         if count < max(FEWEST_ROWS, PLACEHOLDERS * sampled) or self._is_chance(0, count / sampled, sampled):
             return None
         message = (
-            f"{self.name} is {value:.10g} in {count / sampled:.0%} of rows, which looks like a placeholder for a "
+            f"{self.name} is {value} in {count / sampled:.0%} of rows, which looks like a placeholder for a "
             f"missing value. In training it ran from {self.old.values.low:g} to {self.old.values.high:g}."
         )
         return Change(self.name, "placeholder", count / sampled, PLACEHOLDERS, message)

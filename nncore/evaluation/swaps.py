@@ -7,6 +7,7 @@ import numpy as np
 
 from nncore.evaluation.feeds import FEWEST_CONSTANT_ROWS, Change, Feed
 from nncore.features.drift_counts import Counts
+from nncore.kernels.shapes import Array
 
 #: A column has another's values if their summaries differ by no more than chance, plus this share of their spread.
 SLACK = 0.15
@@ -28,14 +29,16 @@ def swaps(drifted: Sequence[Feed]) -> Iterator[Change]:
         return
     old = np.array([_summary(feed.old, feed.reference.rows) for feed in feeds])
     new = np.array([_summary(feed.new, feed.seen.rows) for feed in feeds])
-    # Entry (i, j) compares the new values of column i with the training values of column j.
-    gaps = np.linalg.norm(new[:, None] - old, axis=2)
     counts = np.array([(feed.new.values.nonzero, feed.old.values.nonzero) for feed in feeds])
-    spreads = old[:, 1] + np.sqrt(old[:, 2] * (1 - old[:, 2]))
-    limits = spreads * (SLACK + 4 * np.sqrt(1 / counts[:, :1] + 1 / counts[:, 1]))
-    matches = gaps < np.minimum(limits, gaps.diagonal()[:, None] / CLOSER)
-    for feed, partners in zip(feeds, matches & matches.T, strict=True):
-        if partners.any():
+    spreads, moved = old[:, 1] + np.sqrt(old[:, 2] * (1 - old[:, 2])), np.linalg.norm(new - old, axis=1)
+
+    def has_values_of(i: int | slice, j: int | slice) -> Array:
+        """Whether the new values of column i are the training values of column j."""
+        limit = spreads[j] * (SLACK + 4 * np.sqrt(1 / counts[i, 0] + 1 / counts[j, 1]))
+        return np.asarray(np.linalg.norm(new[i] - old[j], axis=1) < np.minimum(limit, moved[i] / CLOSER))
+
+    for k, feed in enumerate(feeds):
+        if (partners := has_values_of(k, slice(None)) & has_values_of(slice(None), k)).any():
             other = feeds[partners.argmax()].name
             first, second = sorted([feed.name, other])
             message = (

@@ -3,45 +3,40 @@
 from collections.abc import Sequence
 from functools import reduce
 from operator import add
+from typing import Any
 
 import numpy as np
 
 from nncore.features.assemble import Expansion
 from nncore.kernels.lookup import Tables, looked_up
 from nncore.network.block import Block
-from nncore.network.propagation import onwards
+from nncore.network.propagation import onwards, tile_rows
 from nncore.network.theta import Array, Network, aligned
 
 #: With more dense inputs than this that have no knots, a matrix product is quicker.
 MOST_PLAIN = 32
-#: A tile holds about so many activations: few enough for the cache, and enough to hide each call.
-TILE_VALUES = 2**18
 
 
 class Lookup:
     """Gives what `propagation.logits` does, for rows that have only dense inputs and codes."""
 
     def __init__(self, networks: Sequence[Network], expansion: Expansion, dense_width: int) -> None:
-        self._networks = [
-            [
-                (each, _tables(each.transposed[0], expansion, dense_width))
-                for each in network.summands or [network]
-            ]
-            for network in networks
+        self._arguments, groups = (networks, expansion, dense_width), [n.summands or (n,) for n in networks]
+        self._tile_rows = tile_rows(groups[0][0])
+        self._summands = [
+            [(n, _tables(n.transposed[0], expansion, dense_width)) for n in own] for own in groups
         ]
-        self._tile_rows = max(512, TILE_VALUES // max(self._networks[0][0][0].sizes[1:]))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A worker makes its own tables, as pickling would copy Θ⁽¹⁾ and lose their alignment.
+        return Lookup, self._arguments
 
     def logits(self, x: Block) -> Array:
         """z⁽ᴸ⁾ of each network, side by side."""
-        tiles = list(x.tiles(self._tile_rows)) or [x]
-        return np.vstack(
-            [
-                np.hstack(
-                    [reduce(add, (_z(*each, tile) for each in summands)) for summands in self._networks]
-                )
-                for tile in tiles
-            ]
-        )
+        return np.vstack([self._of_tile(tile) for tile in list(x.tiles(self._tile_rows)) or [x]])
+
+    def _of_tile(self, x: Block) -> Array:
+        return np.hstack([reduce(add, (_z(*summand, x) for summand in own)) for own in self._summands])
 
 
 def _z(network: Network, tables: Tables, x: Block) -> Array:

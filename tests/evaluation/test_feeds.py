@@ -116,6 +116,20 @@ def test_a_common_value_that_may_be_real_is_no_placeholder(column, value):
     assert not held(trained(), rows, by="broken")
 
 
+@pytest.mark.parametrize("lowest", [0, -1, -9])
+def test_a_winter_is_no_placeholder_to_a_model_of_the_summer(lowest):
+    rows = sales(1, 340, 365)
+    rows["warmth"] = np.maximum(rows["warmth"].round() + lowest, lowest)
+    assert ("warmth", "placeholder") not in held(of_summer(), rows, by="broken")
+    rows["warmth"][::4] = -999
+    assert ("warmth", "placeholder") in held(of_summer(), rows, by="broken")
+
+
+@cache
+def of_summer():
+    return fitted(sales(0, 120, 240, 6000), **QUICK).model
+
+
 def people(seed, rows=4000):
     rng = np.random.default_rng(seed)
     age, tenure, slight = rng.integers(21, 65, rows), rng.integers(0, 73, rows), rng.normal(50, 5, rows)
