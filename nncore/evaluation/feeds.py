@@ -1,4 +1,4 @@
-"""What tells a broken feed from a season or a partition, in one column: it is empty, constant, unseen and so on."""
+"""What tells a broken feed from a season or a partition, by the values of one column."""
 
 import math
 import re
@@ -77,6 +77,7 @@ class Feed:
         return self.feature.reach(self.new) if is_sure else 1.0
 
     def _is_steady(self) -> bool:
+        """Whether the training rows are known to have shown neither seasons nor a trend."""
         return bool(self.variation and not (self.variation.seasonal or self.variation.trending))
 
     def moves_by_nature(self) -> bool:

@@ -14,6 +14,7 @@ from nncore.features.target import Target
 from nncore.kernels.sparse import Sparse
 from nncore.model import Model
 from nncore.network.layer import affine
+from nncore.network.propagation import onwards
 from nncore.network.theta import Array
 
 ROWS = 512
@@ -66,10 +67,7 @@ class Reliance:
         return np.asarray(affine(np.asfortranarray(theta[:, np.append(0, inputs)]), block) - theta[:, 0])
 
     def _output(self, z: Array) -> Array:
-        network = self._model.network
-        for theta in network.thetas[1:]:
-            z = affine(theta, network.g(z.copy()))
-        return z
+        return onwards(self._model.network, 1, z.copy())
 
     def _moved(self, z2: Array) -> float:
         return float(np.sqrt(np.mean(np.square(self._output(z2) - self._z))))

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from nncore.features.assemble import Expansion
-from nncore.kernels.lookup import Tables, looked_up
+from nncore.kernels.lookup import Tables, first_layer
 from nncore.network.block import Block
 from nncore.network.propagation import onwards, tile_rows
 from nncore.network.theta import Array, Network, aligned
@@ -40,8 +40,8 @@ class Lookup:
 
 
 def _z(network: Network, tables: Tables, x: Block) -> Array:
-    z = looked_up(tables, x.dense, np.empty((len(x), 0), np.int32) if x.codes is None else x.codes)
-    return onwards(network, 1, network.g(z)) if len(network.sizes) > 2 else z
+    z = first_layer(tables, x.dense, np.empty((len(x), 0), np.int32) if x.codes is None else x.codes)
+    return onwards(network, 1, z)
 
 
 def _tables(w: Array, expansion: Expansion, dense_width: int) -> Tables:

@@ -35,7 +35,7 @@ class Tables(NamedTuple):
     bases: Array
 
 
-def looked_up(tables: Tables, x: Array, codes: Array) -> Array:
+def first_layer(tables: Tables, x: Array, codes: Array) -> Array:
     """z⁽²⁾ for some rows of dense inputs and codes."""
     w, lines, anchors, knotted, plain, bases = tables
     fitting = x.shape[1] == len(knotted) + len(plain) < len(w) and codes.shape == (len(x), len(bases))

@@ -99,6 +99,7 @@ class Ensemble:
         return without_dead_units(network)
 
     def sizes_in_use(self, network: Network) -> list[int]:
+        """The sizes of the layers, less the units that pruning has left dead."""
         return list((network if self.later_thetas is None else without_dead_units(network)).sizes)
 
     def _summands(self, network: Network) -> list[Network]:

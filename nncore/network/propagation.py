@@ -33,11 +33,11 @@ def forward(network: Network, x: Block) -> tuple[list[Any], Array]:
     return a, affine(output, a[-1])
 
 
-def onwards(network: Network, layer: int, a: Array) -> Array:
-    """z⁽ᴸ⁾, from the activations that network.thetas[layer] takes."""
-    for theta in network.thetas[layer:-1]:
-        a = network.g(affine(theta, a))
-    return affine(network.thetas[-1], a)
+def onwards(network: Network, layer: int, z: Array) -> Array:
+    """z⁽ᴸ⁾, from the z of an earlier layer, which it overwrites. Layer 1 is the first after the inputs."""
+    for theta in network.thetas[layer:]:
+        z = affine(theta, network.g(z))
+    return z
 
 
 def backward(network: Network, a: list[Any], output_delta: Array) -> list[Array]:

@@ -11,6 +11,7 @@ from itertools import islice, pairwise
 import numpy as np
 
 from nncore.network.block import Block
+from nncore.network.layer import affine
 from nncore.network.propagation import backward, forward, onwards
 from nncore.network.theta import Array, Network
 
@@ -41,7 +42,8 @@ def pruned(network: Network, x: Block, tolerance: float) -> Network:
             break
         for refit in _refits(whole, a[layer][checked:], deltas, WIDTHS if layer == 1 else LATER_WIDTHS):
             w[:] = refit
-            error = np.square(onwards(result, layer, a[layer][:checked]) - z[:checked]).mean()
+            refitted = onwards(result, layer + 1, affine(w.T, a[layer][:checked]))
+            error = np.square(refitted - z[:checked]).mean()
             # Most of the tolerance is left for the first layer, whose units cost most.
             if error <= tolerance / layer**2:
                 break

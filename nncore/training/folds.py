@@ -38,6 +38,8 @@ ENSEMBLE_DISTINCT_ROWS = 60
 SINGLE_SHARE, LEAST_HELD, MOST_HELD = 0.05, 3000, 100_000
 #: A row with so many copies in the sample, which are at least this share of it, is not kept in one fold.
 CROWDED_ROWS, CROWDED_SHARE = 20, 0.005
+#: Nor is a value of a detected group that has that share, and so many times the rows of the median row's value.
+CROWDED_FACTOR = 20
 #: A backtest predicts this share of the rows, or else so many rows, but at most the last share.
 LATER_SHARE, LATER_ROWS, MOST_LATER = 0.05, 1000, 0.2
 #: Up to this size, all the members' rows are kept with their knots and codes already made into sparse inputs.
@@ -100,9 +102,9 @@ def choose_split(data: Ingested, settings: Train, members: int, engine: Engine, 
 
 
 def _crowded(key: tuple[ColumnSpec, ...], share: float, sample: Batch) -> tuple[float, ...]:
-    """The places that have this share of the rows, or a smaller one that dwarfs that of the median row's place."""
+    """The places of the values that have this share of the rows, or far more rows than a value usually has."""
     places, copies = np.unique(Split(key).places(sample.columns, sample.rows), return_counts=True)
-    dwarfing = max(CROWDED_SHARE * sample.rows, CROWDED_ROWS * np.median(np.repeat(copies, copies)))
+    dwarfing = max(CROWDED_SHARE * sample.rows, CROWDED_FACTOR * np.median(np.repeat(copies, copies)))
     return tuple(places[copies >= max(CROWDED_ROWS, min(share * sample.rows, dwarfing))].tolist())
 
 
