@@ -18,8 +18,8 @@ FEWEST_ROWS, FEWEST_CONSTANT_ROWS = 10, 30
 CHANCE = 1e-6
 #: A column is empty, or wholly unseen, if the share of its values that are there, or known, has fallen to this.
 LEFT = 0.1
-#: From this share of the rows on, a placeholder makes a broken feed.
-PLACEHOLDERS = 0.05
+#: From this share of the rows on, a placeholder makes a broken feed. The training sample may have missed a rarer one.
+PLACEHOLDERS = 0.01
 #: If new rows were expected to have more unseen values than this, new values are in the column's nature.
 OPEN_VOCABULARY = 0.1
 #: An input may be so many times as large as the largest training partition in which a column was constant or empty.

@@ -107,6 +107,12 @@ def test_a_placeholder_in_some_rows_is_a_broken_feed(column, value, every):
     assert found(trained(), rows)[0]["message"].startswith(f"{column} is {value} in {1 / every:.0%} of rows")
 
 
+def test_the_few_missing_values_may_not_become_a_placeholder():
+    rows = sales(1)
+    rows["income"] = np.nan_to_num(rows["income"], nan=-999)
+    assert held(trained(), rows, by="broken") == {("income", "placeholder")}
+
+
 @pytest.mark.parametrize(
     ("column", "value"), [("warmth", 0), ("warmth", -1), ("height", 230), ("income", 99_999)]
 )
